@@ -1,0 +1,1 @@
+"""Real RDMA traffic between nodes, and locating the fault."""

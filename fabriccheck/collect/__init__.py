@@ -1,0 +1,1 @@
+"""Inventories, transports and the fan-out that brings each node's facts home."""

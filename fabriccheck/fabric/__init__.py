@@ -1,0 +1,1 @@
+"""The view across nodes: like nodes, port roles, rails and reachability."""

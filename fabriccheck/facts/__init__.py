@@ -1,0 +1,1 @@
+"""Typed records of what nodes showed, and the snapshot format."""

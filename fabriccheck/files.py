@@ -1,0 +1,57 @@
+"""Writing files so that a reader never sees half of one."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from fabriccheck.errors import InputError
+
+
+def require_writable(path: str | os.PathLike[str]) -> None:
+    """Fail now, rather than after the work whose result goes to `path`."""
+    target = os.path.realpath(path)
+    folder = os.path.dirname(target)
+    if os.path.isdir(target):
+        raise InputError(f"cannot write {path}: it is a folder. Name a file.")
+    if _is_stream(path):
+        return
+    if not os.path.isdir(folder):
+        raise InputError(f"cannot write {path}: there is no folder {folder}. Create it, or name another place.")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise InputError(f"cannot write {path}: no permission to write in {folder}. Name another place.")
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Yield a file that replaces `path` once the block has ended well."""
+    try:
+        if _is_stream(path):  # /dev/stdout, /dev/null or a pipe must not be replaced
+            with open(path, "wb") as stream:
+                yield stream
+        else:
+            yield from _replace(os.path.realpath(path))
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _is_stream(path: str | os.PathLike[str]) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
+def _replace(target: str) -> Iterator[BinaryIO]:
+    draft = os.path.join(os.path.dirname(target), f".fabriccheck-{os.urandom(6).hex()}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            with suppress(FileNotFoundError):
+                os.fchmod(file.fileno(), stat.S_IMODE(os.stat(target).st_mode))
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)

@@ -1,0 +1,1 @@
+"""The prolog and its baseline."""

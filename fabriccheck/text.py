@@ -1,0 +1,36 @@
+"""Wording helpers, and keeping outside text harmless."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that the text cannot steer a terminal or break a line."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * (number != 1)
+
+
+def listed(items: Iterable[str], most: int = 8) -> str:
+    """Join items with commas, cutting a long list short."""
+    items = list(items)
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
+
+
+def folded(hosts: Iterable[str]) -> str:
+    """Write host names as ranges: gpu[01-64]."""
+    names = list(dict.fromkeys(hosts))
+    if len(names) < 2:
+        return "".join(names)
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet  # costs 28 ms, which one node need not pay
+
+    plain = [name for name in names if name.isascii() and name.replace("-", "").replace(".", "").isalnum()]
+    ranges = NodeSet(resolver=RESOLVER_NOGROUP, fold_axis=[-1])
+    ranges.updaten(plain)
+    return ",".join(filter(None, [str(ranges), *sorted(set(names) - set(plain))]))

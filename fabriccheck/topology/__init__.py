@@ -1,0 +1,1 @@
+"""PCI paths and routes of one node."""
