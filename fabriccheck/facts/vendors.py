@@ -1,0 +1,62 @@
+"""Names for PCI ids, from pci.ids and the kernel's drivers."""
+
+from __future__ import annotations
+
+from fabriccheck.facts.machine import PciDevice
+
+NVIDIA, AMD, MELLANOX, BROADCOM_SWITCH = 0x10DE, 0x1002, 0x15B3, 0x1000
+
+NIC_VENDORS = {
+    MELLANOX: "Mellanox",
+    0x14E4: "Broadcom",
+    0x8086: "Intel",
+    0x1DD8: "AMD Pensando",
+    0x1D0F: "Amazon",
+    0x1DED: "Alibaba",
+    0x19E5: "Huawei",
+    0x1414: "Microsoft",
+}
+SOFTWARE_DRIVERS = {"rxe": "Soft-RoCE", "siw": "Soft-iWARP"}
+
+# (vendor, device) -> the card's name, and the module that gives it an RDMA device
+CARDS: dict[tuple[int | None, int | None], tuple[str, str]] = {
+    (vendor, device): (name, module)
+    for vendor, module, cards in (
+        (MELLANOX, "mlx5_ib", {0x1013: "ConnectX-4", 0x1015: "ConnectX-4 Lx", 0x1017: "ConnectX-5"}),
+        (MELLANOX, "mlx5_ib", {0x1019: "ConnectX-5 Ex", 0x101B: "ConnectX-6", 0x101D: "ConnectX-6 Dx"}),
+        (MELLANOX, "mlx5_ib", {0x101F: "ConnectX-6 Lx", 0x1021: "ConnectX-7", 0x1023: "ConnectX-8"}),
+        (MELLANOX, "mlx5_ib", {0x1025: "ConnectX-9", 0xA2D6: "BlueField-2", 0xA2DC: "BlueField-3"}),
+        (MELLANOX, "mlx5_ib", dict.fromkeys((0x1018, 0x101A, 0x101C, 0x101E), "ConnectX VF")),
+        (0x14E4, "bnxt_re", {0x16D7: "BCM57414", 0x1760: "Thor2", **dict.fromkeys((0x1750, 0x1751, 0x1752), "Thor")}),
+        (0x14E4, "bnxt_re", dict.fromkeys((0x1807, 0x1809, 0x1819), "NetXtreme VF")),
+        (0x8086, "irdma", {**dict.fromkeys((0x1591, 0x1592, 0x1593), "E810"), 0x12D1: "E830"}),
+        (0x1DD8, "ionic_rdma", {0x1002: "Pollara", 0x1003: "Pollara VF"}),
+        (0x1D0F, "efa", dict.fromkeys(range(0xEFA0, 0xEFA5), "EFA")),
+    )
+    for device, name in cards.items()
+}
+
+DATA_DIRECT_FUNCTION = (MELLANOX, 0x2100)
+DATA_DIRECT_CARDS = {(MELLANOX, 0x1023), (MELLANOX, 0x1025)}
+SWITCH_MANAGEMENT_BOARDS = {"NVD0000000079"}
+GPU_CLASSES = {NVIDIA: (0x0300, 0x0302), AMD: (0x0300, 0x0380, 0x1200)}
+GRACE_GPUS = {0x2342, 0x2348, 0x2941, 0x31C2}  # GH200, GB200, GB300: NVLink-C2C joins them to the CPU
+NVSWITCH_BY_NIC_GPUS = {0x2901, 0x3182}  # B200, B300: their NVSwitches are managed through ConnectX functions
+
+
+def ids(device: PciDevice) -> tuple[int | None, int | None]:
+    return device.vendor, device.device
+
+
+def is_gpu(device: PciDevice) -> bool:
+    return (device.class_code or 0) >> 8 in GPU_CLASSES.get(device.vendor or 0, ())
+
+
+def is_bridge(device: PciDevice) -> bool:
+    return (device.class_code or 0) >> 8 == 0x0604
+
+
+def model_name(device: PciDevice) -> str:
+    if ids(device) in CARDS:
+        return CARDS[ids(device)][0]
+    return device.model or f"{device.vendor or 0:04x}:{device.device or 0:04x}"

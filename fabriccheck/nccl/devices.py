@@ -1,0 +1,50 @@
+"""Which RDMA ports NCCL takes, and in which order (transport/net_ib.cc, later net_ib/init.cc)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from fabriccheck.facts.rdma import Device, Port
+from fabriccheck.nccl import releases
+from fabriccheck.nccl.lists import NameList, parse_list
+from fabriccheck.nccl.numbers import parameter
+from fabriccheck.nccl.releases import Release
+from fabriccheck.topology.pci import bus_order
+
+
+def most_ports(release: Release) -> int:
+    return 32 if release >= releases.THIRTY_TWO_PORTS else 16
+
+
+def hca_list(env: Mapping[str, str], release: Release) -> NameList:
+    return parse_list(env.get("NCCL_IB_HCA", ""), release, most_ports(release))
+
+
+def is_active(port: Port) -> bool:
+    """A state that could not be read is told from the physical one."""
+    return port.state == "ACTIVE" if port.state else port.physical in ("LinkUp", None)
+
+
+def is_candidate(port: Port) -> bool:
+    """NCCL asks for nothing more: neither a vendor, a rate nor an address."""
+    return is_active(port) and port.link_layer in ("InfiniBand", "Ethernet", None)
+
+
+def in_verbs_order(devices: Sequence[Device], listed: Sequence[str] = ()) -> list[Device]:
+    """As libibverbs listed them; failing that, in the order of their registration."""
+    rank = {name: place for place, name in enumerate(listed)}
+    return sorted(devices, key=lambda device: (rank.get(device.name, len(rank)), device.verbs_index or 0, device.name))
+
+
+def select_ports(devices: Sequence[Device], env: Mapping[str, str], release: Release) -> list[tuple[Device, Port]]:
+    """`devices` are those that open, in libibverbs' order."""
+    names = hca_list(env, release)
+    ports = [
+        (device, port)
+        for device in devices
+        for port in device.ports or ()
+        if is_candidate(port) and names.selects(device.name, port.number)
+    ][: most_ports(release)]
+    if release >= releases.PCI_ORDER and parameter(env, "NCCL_IB_DEVICE_PCI_ORDER", 1):
+        ports.sort(key=lambda taken: bus_order(taken[0].pci or ""))
+    return ports

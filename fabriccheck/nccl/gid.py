@@ -1,0 +1,92 @@
+"""Which GID NCCL uses on a port. It chooses without regard to the peer (transport/net_ib.cc, later connect.cc)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple
+
+from fabriccheck.facts.rdma import Gid, Port
+from fabriccheck.nccl import releases
+from fabriccheck.nccl.numbers import atoi, parameter
+from fabriccheck.nccl.releases import Release
+from fabriccheck.topology.addresses import Subnet, around, family, number
+
+# default: nothing was set. pinned: NCCL_IB_GID_INDEX. scanned: the table was searched.
+# fallback: the search found nothing. aborts: NCCL gives up. crashes: it dies of NCCL_IB_ADDR_RANGE.
+How = Literal["default", "pinned", "scanned", "fallback", "aborts", "crashes"]
+
+
+class Pick(NamedTuple):
+    index: int
+    gid: Gid | None  # None for an empty slot
+    how: How
+
+    @property
+    def fatal(self) -> bool:
+        return self.how in ("aborts", "crashes")
+
+
+def pick_gid(port: Port, env: Mapping[str, str], release: Release) -> Pick:
+    table = {gid.index: gid for gid in port.gids or ()}
+    if port.link_layer == "InfiniBand" and release >= releases.INFINIBAND_IGNORES_INDEX:
+        index = parameter(env, "NCCL_IB_ROUTABLE_FLID_GID_INDEX", 1)
+        index = index if index in table and number(table[index].address) >> 80 & 0xFFFF else 0
+        return Pick(index, table.get(index), "default")
+    scans = release >= releases.GID_SCAN
+    index = parameter(env, "NCCL_IB_GID_INDEX", -1 if scans else 0)
+    if index >= 0 or not scans:
+        return Pick(index, table.get(index), "pinned" if env.get("NCCL_IB_GID_INDEX") else "default")
+    return _scan(table, port.gid_slots or max(table, default=0) + 1, env, release)
+
+
+def wanted_family(env: Mapping[str, str]) -> int:
+    return 6 if env.get("NCCL_IB_ADDR_FAMILY") == "AF_INET6" else 4
+
+
+def address_range(text: str, version: int) -> Subnet | None:
+    """None where NCCL ignores the value, and so lets every address match."""
+    address, slash, length = text.partition("/")
+    bits, first = 32 if version == 4 else 128, number(address)
+    readable = (":" in address) == (version == 6) and (first or address == "::")
+    if not slash or not readable or not 0 <= atoi(length) <= bits:
+        return None
+    return around(first, bits - atoi(length))
+
+
+def _scan(table: dict[int, Gid], slots: int, env: Mapping[str, str], release: Release) -> Pick:
+    wanted, roce = wanted_family(env), parameter(env, "NCCL_IB_ROCE_VERSION_NUM", 2)
+    text = env.get("NCCL_IB_ADDR_RANGE", "")
+    if text and "/" not in text and release < releases.BARE_RANGE_IGNORED:
+        return Pick(0, None, "crashes")
+    within = address_range(text, wanted)
+    best, held = 0, number(table[0].address) if 0 in table else 0
+    for index, address in _slots(table, slots):
+        if _family(address) != wanted or (within and not within.holds(address)):
+            continue
+        if _family(held) != wanted:  # taken with no look at its validity or version
+            best, held = index, address
+        elif _valid(address):
+            versions = [table[slot].version if slot in table else None for slot in (best, index)]
+            if None in versions and release < releases.UNREADABLE_TYPE_TOLERATED:
+                return Pick(best if versions[0] is None else index, None, "aborts")
+            if versions[1] == roce and (versions[0] != roce or not _valid(held)):
+                best, held = index, address
+    found = _valid(held) and _family(held) == wanted
+    return Pick(best, table.get(best), "scanned" if found else "fallback")
+
+
+def _slots(table: dict[int, Gid], slots: int) -> Iterator[tuple[int, int]]:
+    """From slot 1 on. Of the empty slots, which count as IPv6, only the first can change the outcome."""
+    empty = next(index for index in range(1, len(table) + 2) if index not in table)
+    for index in sorted({*table, empty}):
+        if 0 < index < slots:
+            yield index, number(table[index].address) if index in table else 0
+
+
+def _family(address: int) -> int:
+    return 4 if address >> 32 == 0xFF0E << 80 | 0xFFFF else family(address)
+
+
+def _valid(address: int) -> bool:
+    """169.254.0.0/16 passes."""
+    return bool(address) and address >> 64 != 0xFE80 << 48

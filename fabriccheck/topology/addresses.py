@@ -1,0 +1,85 @@
+"""IP addresses and GIDs as integers, with IPv4 mapped into IPv6 as in a GID.
+
+`ipaddress` does the same, but takes ten times as long, and a large cluster has 100,000 of them.
+"""
+
+from __future__ import annotations
+
+from _socket import AF_INET, AF_INET6, inet_ntop, inet_pton  # `socket` costs the prolog 4 ms more
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+MAPPED = 0xFFFF << 32
+
+
+def number(address: str) -> int:
+    """Nonsense reads as the unspecified address."""
+    try:
+        if ":" in address:
+            return int.from_bytes(inet_pton(AF_INET6, address), "big")
+        return MAPPED | int.from_bytes(inet_pton(AF_INET, address), "big")
+    except (OSError, ValueError):
+        return 0
+
+
+def family(address: int) -> int:
+    return 4 if address >> 32 == 0xFFFF else 6
+
+
+def is_link_local(address: int) -> bool:
+    return address >> 118 == 0xFE80 >> 6 or address >> 16 == 0xFFFF_A9FE
+
+
+def is_loopback(address: int) -> bool:
+    return address == 1 or address >> 24 == 0xFFFF_7F
+
+
+def is_routable(address: int) -> bool:
+    return bool(address) and not is_link_local(address) and not is_loopback(address)
+
+
+class Subnet(NamedTuple):
+    first: int
+    host_bits: int
+
+    @property
+    def family(self) -> int:
+        return family(self.first)
+
+    @property
+    def length(self) -> int:
+        return (32 if self.family == 4 else 128) - self.host_bits
+
+    @property
+    def point_to_point(self) -> bool:
+        return self.host_bits <= 2
+
+    def holds(self, address: int) -> bool:
+        return address >> self.host_bits == self.first >> self.host_bits and family(address) == self.family
+
+    def __str__(self) -> str:
+        packed = self.first.to_bytes(16, "big")
+        return f"{inet_ntop(AF_INET, packed[12:]) if self.family == 4 else inet_ntop(AF_INET6, packed)}/{self.length}"
+
+
+def around(address: int, host_bits: int) -> Subnet:
+    return Subnet(address >> host_bits << host_bits, host_bits)
+
+
+def subnet_of(text: str) -> Subnet:
+    """The subnet of "10.0.0.5/24"; a bare address is one of its own."""
+    address, _, length = text.partition("/")
+    bits = 128 if ":" in address else 32
+    known = length.isdecimal() and len(length) < 4 and int(length) <= bits
+    return around(number(address), bits - int(length) if known else 0)
+
+
+prefix = lru_cache(maxsize=4096)(subnet_of)  # for routes and rules, which repeat from node to node
+
+
+def covering(subnets: Iterable[Subnet]) -> Subnet:
+    """The smallest subnet that holds all of these, which are of one family."""
+    first, *others = subnets
+    needs = (max(other.host_bits, (other.first ^ first.first).bit_length()) for other in others)
+    return around(first.first, max([first.host_bits, *needs]))
