@@ -1,0 +1,1 @@
+"""Reading inventories and host lists, a file per format."""

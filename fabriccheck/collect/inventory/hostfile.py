@@ -1,0 +1,54 @@
+"""Lists of hosts: Open MPI, MPICH and DeepSpeed hostfiles, PBS node files and Slurm host lists."""
+
+from __future__ import annotations
+
+import re
+
+from msgspec.structs import replace
+
+from fabriccheck.collect.hosts import Host
+from fabriccheck.collect.inventory.entries import Entry, hosts_of, parse_entries
+from fabriccheck.collect.inventory.login import LOGIN_KEYS, Login, is_address
+from fabriccheck.collect.inventory.source import Place, Source, quoted
+
+MOST_SLOTS = 384  # in host:N a larger N is a port, as is one that ends in 22
+
+_LOGIN_OPTIONS = {"port": "port", "user": "user", "username": "user", "user-name": "user", "user_name": "user"}
+_OPTION = re.compile(r"([A-Za-z][\w-]*)=(.*)")
+_MPICH_SLOTS = re.compile(r"([^@:]+):([1-9][0-9]{0,2})")
+
+
+def read_hostfile(source: Source) -> list[Host]:
+    # Schedulers write a host once for each of its slots.
+    return hosts_of([entry for place, line in source.lines() for entry in _line(line, place)], repeats_allowed=True)
+
+
+def _line(line: str, place: Place) -> list[Entry]:
+    spaced = " ".join(line.partition("#")[0].split())
+    first, *rest = re.sub(r" ?([=,]) ?", r"\1", spaced).split(" ")
+    if rest and rest[0].isdecimal() and not first.isdecimal():
+        rest = []  # LSF and Grid Engine: a count of slots, then queues
+    login: Login = {}
+    targets = [first]
+    for word in rest:
+        if not (option := _OPTION.fullmatch(word)):
+            targets.append(word)
+        elif key := _LOGIN_OPTIONS.get(option[1].lower()):
+            login[key] = LOGIN_KEYS[key](option[2], place)
+    if len(targets) > 1 and not _are_all_hosts(targets):
+        raise place.error(
+            f"cannot tell which words of {quoted(line)} are hosts. Put one host or range on a line, and '#' before "
+            "a comment. To give a host both a name and an address, use a YAML inventory."
+        )
+    entries = [entry for target in targets for entry in parse_entries(_without_slots(target), place)]
+    return [replace(entry, login=entry.login | login) for entry in entries] if login else entries
+
+
+def _are_all_hosts(words: list[str]) -> bool:
+    """Tell `nodeset -e`'s output from prose, a table, or /etc/hosts."""
+    return all(re.search(r"\d", word) for word in words) and len(set(map(is_address, words))) == 1
+
+
+def _without_slots(target: str) -> str:
+    match = _MPICH_SLOTS.fullmatch(target)
+    return match[1] if match and int(match[2]) <= MOST_SLOTS and not match[2].endswith("22") else target

@@ -1,0 +1,60 @@
+"""Reading an inventory in any format."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from fabriccheck.collect.hosts import Host, Inventory
+from fabriccheck.collect.inventory.ansible_ini import is_section, read_ansible_ini
+from fabriccheck.collect.inventory.ansible_yaml import is_ansible_yaml, read_ansible_yaml
+from fabriccheck.collect.inventory.groups import require_groups
+from fabriccheck.collect.inventory.hostfile import read_hostfile
+from fabriccheck.collect.inventory.login import is_ipv6
+from fabriccheck.collect.inventory.native import read_native
+from fabriccheck.collect.inventory.source import Place, Source, read_source
+from fabriccheck.collect.inventory.yaml_tree import parse_yaml
+from fabriccheck.facts.job import TOP_LEVEL, Job
+from fabriccheck.text import listed
+
+_YAML_SUFFIXES = (".yaml", ".yml", ".json")
+_YAML_LINE = re.compile(r"---|%YAML|\{|-(\s|$)|[^\s:=#\[]+\s*:(\s|$)")
+_ANSIBLE_VARIABLE = re.compile(r"[^#]*\sansible_\w+\s*=")
+
+
+def load_inventory(path: str, groups: Sequence[str] = ()) -> Inventory:
+    """Read a file, a pipe or "-". With `groups`, keep only their hosts."""
+    source = read_source(path)
+    inventory = _read(source, groups)
+    if not inventory.hosts:
+        where = f"the group {listed(groups)}" if groups else "the inventory"
+        raise Place(source).error(f"{where} lists no hosts. List them one to a line, or in YAML under `hosts:`.")
+    return inventory
+
+
+def _read(source: Source, groups: Sequence[str]) -> Inventory:
+    lines = [line for _, line in source.lines()]
+    if not lines:
+        return Inventory([])
+    if not _starts_as_yaml(lines) and any(is_section(line) or _ANSIBLE_VARIABLE.match(line) for line in lines):
+        return _one_job(read_ansible_ini(source).hosts(groups))
+    if _starts_as_yaml(lines) or source.name.lower().endswith(_YAML_SUFFIXES) or any(map(_YAML_LINE.match, lines)):
+        root = parse_yaml(source)
+        return _one_job(read_ansible_yaml(root).hosts(groups)) if is_ansible_yaml(root) else read_native(root, groups)
+    require_groups(groups, (), Place(source))
+    return _one_job(read_hostfile(source))
+
+
+def _starts_as_yaml(lines: list[str]) -> bool:
+    """A first '[' can also open an INI section, an IPv6 address or a range."""
+    first = lines[0]
+    if not first.startswith("["):
+        return _YAML_LINE.match(first) is not None
+    inside, _, after = first[1:].partition("]")
+    if is_ipv6(inside) or any(map(is_section, lines)):
+        return False
+    return not after[:1].isalnum() and lines[-1].partition(" #")[0].rstrip().endswith("]")
+
+
+def _one_job(hosts: list[Host]) -> Inventory:
+    return Inventory(hosts, {TOP_LEVEL: Job()})
