@@ -1,0 +1,71 @@
+"""The machine, its kernel and its GPU driver."""
+
+import os
+
+from .kernel import known, names, quantity, read, text
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .kernel import Record, Report
+
+HYPERVISORS = ("QEMU", "KVM", "VMware", "Xen", "VirtualBox", "Virtual Machine", "OpenStack Nova", "Cloud Hypervisor")
+CLOUDS = ("Amazon EC2", "Google Compute Engine")  # their bare-metal servers carry these names too
+CONTAINER_FILES = ("/.dockerenv", "/run/.containerenv", "/.singularity.d", "/run/systemd/container")
+CONTAINER_VARIABLES = ("KUBERNETES_SERVICE_HOST", "ENROOT_PID", "container")
+PEER_MEMORY_HOMES = ("/sys/kernel/mm/memory_peers/", "/sys/kernel/memory_peers/", "/sys/memory_peers/")
+
+
+def read_system(report: "Report", root: str, amd: bool) -> "Record":
+    report(
+        known(
+            boot_id=text(root + "/proc/sys/kernel/random/boot_id"),
+            uptime=quantity(text(root + "/proc/uptime")),
+        )
+    )
+    vendor, product = text(root + "/sys/class/dmi/id/sys_vendor"), text(root + "/sys/class/dmi/id/product_name")
+    uname = os.uname()
+    system = known(
+        vendor=vendor,
+        product=product,
+        architecture=uname.machine,
+        kernel=uname.release,
+        virtual=is_virtual(root, "%s %s" % (vendor or "", product or "")),
+        container=any(os.path.exists(root + path) for path in CONTAINER_FILES)
+        or any(name in os.environ for name in CONTAINER_VARIABLES),
+        peer_memory=peer_memory(root),
+    )
+    report({"system": system})
+    system.update(nvidia_driver(root))
+    if amd:
+        from .amd import kernel_support
+
+        system.update(kernel_support(root, uname.release, system.get("peer_memory", [])))
+    return {"system": system}
+
+
+def is_virtual(root: str, dmi: str) -> "bool | None":
+    if any(name in dmi for name in HYPERVISORS):
+        return True
+    for line in (read(root + "/proc/cpuinfo", 8192) or b"").splitlines():
+        if line.startswith(b"flags"):  # x86 only
+            return b"hypervisor" in line.split()
+    return any(name in dmi for name in CLOUDS) and "metal" not in dmi if dmi.strip() else None
+
+
+def peer_memory(root: str) -> "list[str] | None":
+    if not os.path.isdir(root + "/sys/module"):
+        return None
+    found = {name for home in PEER_MEMORY_HOMES for name in names(root + home)}
+    if os.path.exists(root + "/sys/module/nvidia_peermem/version"):
+        found.add("nvidia_peermem")
+    return sorted(found)
+
+
+def nvidia_driver(root: str) -> "Record":
+    banner = (text(root + "/proc/driver/nvidia/version") or "").partition("\n")[0]
+    versions = [word for word in banner.split() if "." in word and word.replace(".", "").isdecimal()]
+    if versions:
+        return {"nvidia_driver": versions[0], "nvidia_open": "Open Kernel Module" in banner}
+    version = text(root + "/sys/module/nvidia/version")
+    taint = text(root + "/sys/module/nvidia/taint") if version else None
+    return known(nvidia_driver=version, nvidia_open="P" not in taint if taint else None)
