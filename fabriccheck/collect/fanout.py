@@ -1,0 +1,161 @@
+"""Run the probe on many nodes at once."""
+
+from __future__ import annotations
+
+import math
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import msgspec
+
+from fabriccheck.collect import bundle
+from fabriccheck.collect.capacity import room_for
+from fabriccheck.collect.failures import Failure, failure
+from fabriccheck.collect.hosts import Host, Inventory
+from fabriccheck.collect.link import Reply
+from fabriccheck.collect.loop import Loop
+from fabriccheck.collect.options import CollectOptions
+from fabriccheck.collect.replies import FactsDecoder, decode_object
+from fabriccheck.collect.rounds import Round
+from fabriccheck.collect.sessions import Sessions
+from fabriccheck.collect.transport import make_transport
+from fabriccheck.errors import InputError
+from fabriccheck.facts.job import TOP_LEVEL
+from fabriccheck.facts.node import Node
+
+IDLE_SECONDS = 3600  # a probe that is kept open and hears nothing for this long exits
+LONGEST_TIMEOUT = 86400
+_INTERRUPTED = failure("interrupted", "the run was interrupted before this node had answered")
+
+
+class Fleet:
+    """The nodes of an inventory. Use it in a `with` block, which leaves nothing running here or on them.
+
+    `capacity` nodes can be open at once. Beyond that, the probe that has been open longest and is not in use is closed.
+    `extra_request` adds keys to each node's survey request.
+    """
+
+    def __init__(
+        self, inventory: Inventory, options: CollectOptions, extra_request: Mapping[str, Any] | None = None
+    ) -> None:
+        _check(options)
+        self.interrupted = False
+        self._inventory, self._options, self._extra_request = inventory, options, extra_request or {}
+        self._hosts = {host.name: host for host in inventory.hosts}
+        self._idle_seconds = IDLE_SECONDS * options.keep_open
+        with ExitStack() as cleanup:
+            self._loop = Loop()
+            cleanup.callback(self._loop.close)
+            self._transport = make_transport(inventory.hosts, options, self._loop)
+            self._sessions = Sessions(self._transport)
+            self.capacity = cleanup.enter_context(room_for(len(self._hosts), self._transport))
+            cleanup.callback(self._transport.close)
+            cleanup.callback(self.close)
+            self._cleanup = cleanup.pop_all()
+
+    def __enter__(self) -> Fleet:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._catching_interrupts():
+            self._cleanup.close()
+
+    def survey(self, progress: Callable[[Node], None] | None = None) -> list[Node]:
+        """Give a Node for each host, in the inventory's order. `progress` is called as each one is done."""
+        nodes: dict[str, Node] = {}
+        decoder = FactsDecoder()
+
+        def deliver(host: Host, result: Reply | Failure) -> None:
+            facts = result if isinstance(result, Failure) else decoder.decode(result)
+            if isinstance(facts, Failure):
+                nodes[host.name] = Node(host.name, facts.status, facts.detail, facts.fix, host.groups)
+            else:
+                nodes[host.name] = Node(host.name, groups=host.groups, facts=facts)
+            if progress:
+                progress(nodes[host.name])
+
+        self._run(list(self._hosts.values()), self._survey_request, deliver, None)
+        return [nodes[name] for name in self._hosts]
+
+    def call(
+        self, operation: str, arguments: Mapping[str, Mapping[str, Any]], timeout: float
+    ) -> dict[str, dict[str, Any] | Failure]:
+        """Run the probe's `module.function(arguments[name])` on each named node, all at once.
+
+        With `keep_open`, a node answers from the same process as before. One that was closed, or that failed other
+        than by raising, gets a new process; the `timeout` starts once it has logged in.
+        """
+        results: dict[str, dict[str, Any] | Failure] = {}
+
+        def request(host: Host, seconds: float) -> bytes:
+            plain = msgspec.to_builtins(dict(arguments[host.name]), builtin_types=(bytes,))
+            return bundle.request(operation, plain, seconds, self._idle_seconds)
+
+        def deliver(host: Host, result: Reply | Failure) -> None:
+            results[host.name] = result if isinstance(result, Failure) else decode_object(result)
+
+        self._run([self._hosts[name] for name in arguments], request, deliver, timeout)
+        return {name: results[name] for name in arguments}
+
+    def close(self, names: Iterable[str] | None = None) -> None:
+        """End the probe on these nodes, or on all. A later call opens them again."""
+        for name in list(self._sessions.links if names is None else names):
+            self._sessions.close(name, patient=True)
+
+    def _survey_request(self, host: Host, seconds_left: float) -> bytes:
+        jobs = [self._inventory.jobs[group] for group in host.groups or (TOP_LEVEL,) if group in self._inventory.jobs]
+        budget = seconds_left - min(3.0, seconds_left * 0.3)  # the rest is for partial facts to come home
+        arguments = {
+            "skip": list(self._options.skip),
+            "env": {name: value for job in jobs for name, value in job.env.items()},
+            "own_env": self._transport.own_env,
+            "in_job": self._transport.in_job,
+            "seconds": max(0.1, math.floor(budget * 10) / 10),  # rounded, so that a broadcast has few variants
+            **self._extra_request,
+        }
+        return bundle.request("survey.survey", arguments, math.ceil(seconds_left), self._idle_seconds)
+
+    def _run(
+        self,
+        hosts: Sequence[Host],
+        request: Callable[[Host, float], bytes],
+        deliver: Callable[[Host, Reply | Failure], None],
+        timeout: float | None,
+    ) -> None:
+        round_ = Round(self._transport, self._sessions, self.capacity, request, deliver, timeout)
+        with self._catching_interrupts():
+            round_.run(hosts, lambda: self.interrupted)
+            if self.interrupted:
+                self.close()
+            for host in round_.unanswered.values():
+                deliver(host, _INTERRUPTED)
+
+    @contextmanager
+    def _catching_interrupts(self) -> Iterator[None]:
+        """Turn Ctrl-C into a flag, so that it can't land in the middle of the bookkeeping."""
+
+        def interrupt(*_: object) -> None:
+            self.interrupted = True
+            self._loop.post(lambda: None)
+
+        ours = threading.current_thread() is threading.main_thread()
+        ours = ours and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        if ours:
+            signal.signal(signal.SIGINT, interrupt)
+        try:
+            yield
+        finally:
+            if ours:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _check(options: CollectOptions) -> None:
+    if not 0 < options.timeout <= LONGEST_TIMEOUT:
+        raise InputError(f"--timeout {options.timeout:g} is out of range. Give up to {LONGEST_TIMEOUT} seconds.")
+    if options.fanout < 1:
+        raise InputError(f"--fanout {options.fanout} is out of range. Give 1 or more.")
+    if options.command and options.transport != "command":
+        raise InputError(f"--command does not go with --transport {options.transport}. Use --transport command.")

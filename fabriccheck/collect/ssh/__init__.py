@@ -1,0 +1,1 @@
+"""SSH without the ssh program: its configuration, host keys and identities, on paramiko."""
