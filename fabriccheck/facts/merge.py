@@ -9,7 +9,7 @@ from msgspec import convert
 from msgspec.structs import replace
 
 from fabriccheck.facts.counters import counters_of
-from fabriccheck.facts.node import EarlierCounters, Facts, Node
+from fabriccheck.facts.node import EarlierCounters, Node
 from fabriccheck.facts.snapshot import Snapshot
 
 
@@ -23,13 +23,13 @@ def merged(snapshots: Sequence[Snapshot]) -> Snapshot:
     ordered = sorted(snapshots, key=lambda snapshot: parse_time(snapshot.collected_at))
     nodes: dict[str, Node] = {}
     origin: dict[str, int] = {}
-    last_facts: dict[str, Facts] = {}
+    last_with_facts: dict[str, Node] = {}
     for position, snapshot in enumerate(ordered):
         for node in snapshot.nodes:
-            nodes[node.name] = _with_earlier(node, last_facts.get(node.name))
+            nodes[node.name] = _with_earlier(node, last_with_facts.get(node.name))
             origin[node.name] = position
             if node.facts:
-                last_facts[node.name] = node.facts
+                last_with_facts[node.name] = nodes[node.name]
     # How a run was made matters only while one of its nodes is left.
     current = [ordered[position] for position in sorted(set(origin.values()))]
     return Snapshot(
@@ -42,10 +42,12 @@ def merged(snapshots: Sequence[Snapshot]) -> Snapshot:
     )
 
 
-def _with_earlier(node: Node, before: Facts | None) -> Node:
-    now = node.facts
-    if not (before and now and now.boot_id and now.boot_id == before.boot_id):
+def _with_earlier(node: Node, previous: Node | None) -> Node:
+    before, now = previous and previous.facts, node.facts
+    if not (previous and before and now and now.boot_id and now.boot_id == before.boot_id):
         return node
-    if before.uptime is None or now.uptime is None or before.uptime >= now.uptime:
+    if before.uptime is None or now.uptime is None or before.uptime > now.uptime:
         return node
+    if before.uptime == now.uptime:  # the same reading again
+        return replace(node, earlier=node.earlier or previous.earlier)
     return replace(node, earlier=EarlierCounters(before.uptime, counters_of(before)))

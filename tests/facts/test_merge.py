@@ -1,0 +1,75 @@
+import pytest
+
+from fabriccheck.facts.counters import counters_of
+from fabriccheck.facts.job import Job
+from fabriccheck.facts.network import Link
+from fabriccheck.facts.node import EarlierCounters, Facts, Node
+from fabriccheck.facts.rdma import Device, Port
+from fabriccheck.facts.snapshot import Snapshot
+from fabriccheck.facts.storage import load_snapshots, save_snapshot
+
+EARLIER = EarlierCounters(100, {"mlx5_0:1": {"link_downed": 100, "carrier_changes": 2}})
+
+
+def reading(uptime, boot="boot"):
+    ports = (Port(1, netdev="eth1", counters={"link_downed": uptime or 0}), Port(2))
+    links = (Link("eth0", carrier_changes=9), Link("eth1", carrier_changes=2))
+    return Node("a", facts=Facts(boot_id=boot, uptime=uptime, devices=(Device("mlx5_0", ports=ports),), links=links))
+
+
+def at(hour, *nodes, **fields):
+    return Snapshot(list(nodes), collected_at=f"2026-12-01T{hour:02}:00:00Z", **fields)
+
+
+@pytest.fixture
+def merge(tmp_path):
+    def merge(*snapshots):
+        paths = [tmp_path / str(number) for number in range(len(snapshots))]
+        for snapshot, path in zip(snapshots, paths, strict=True):
+            save_snapshot(snapshot, path)
+        return load_snapshots(paths)
+
+    return merge
+
+
+def test_the_later_wins_in_either_order_even_without_facts(merge):
+    old = at(1, reading(100), Node("b"), jobs={"": Job("2.20"), "g": Job()}, skipped=("qos.*",), note="Old.")
+    new = at(2, Node("a", "timeout"), Node("c"), jobs={"": Job("2.21")}, active=True)
+    nodes, jobs = (Node("a", "timeout"), Node("b"), Node("c")), {"": Job("2.21"), "g": Job()}
+    assert merge(old, new) == merge(new, old) == at(2, *nodes, jobs=jobs, skipped=("qos.*",), active=True, note="Old.")
+
+
+def test_a_wholly_replaced_run_no_longer_skips_checks(merge):
+    assert merge(at(1, Node("a"), skipped=("qos.*",), active=True), at(2, Node("a"))) == at(2, Node("a"))
+
+
+def test_times_are_compared_across_zones_and_a_tie_goes_to_the_last(merge):
+    east = Snapshot([Node("a", "east")], collected_at="2026-12-01T09:00:00+08:00")
+    assert merge(at(2, Node("a")), east).nodes == [Node("a")]
+    assert merge(at(1, Node("a")), east).nodes == [Node("a", "east")]
+
+
+@pytest.mark.parametrize(
+    ("readings", "earlier"),
+    [
+        ([reading(100), reading(200)], EARLIER),
+        ([reading(50), reading(100), reading(200)], EARLIER),
+        ([reading(100), Node("a", "timeout"), reading(200)], EARLIER),
+        ([reading(100), reading(200), reading(200)], EARLIER),
+        ([reading(100), reading(200, "rebooted")], None),
+        ([reading(100, None), reading(200, None)], None),
+        ([reading(100), reading(100)], None),
+        ([reading(200), reading(100)], None),
+        ([reading(None), reading(200)], None),
+    ],
+)
+def test_an_earlier_reading_of_the_same_boot_is_kept(merge, readings, earlier):
+    (node,) = merge(*(at(hour, node) for hour, node in enumerate(readings))).nodes
+    assert (node.facts, node.earlier) == (readings[-1].facts, earlier)
+
+
+def test_counters_are_copied_and_none_are_made_up():
+    facts = reading(100).facts
+    assert counters_of(facts) == EARLIER.ports
+    assert facts == reading(100).facts
+    assert counters_of(Facts()) == {}
