@@ -6,6 +6,7 @@ import os
 import re
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 
 from fabriccheck.collect.hosts import Host
 from fabriccheck.collect.inventory import limits
@@ -69,11 +70,11 @@ class AnsibleInventory:
     def hosts(self, wanted: Sequence[str]) -> list[Host]:
         require_groups(wanted, self._parents, Place(self._source))
         group_files, host_files = (_VariableFiles(self._source, folder) for folder in ("group_vars", "host_vars"))
-        ranked: dict[frozenset[str], list[str]] = {}
+        by_precedence = cache(self._by_precedence)
         entries = []
         for name, entry in self._entries.items():
             direct = frozenset(self._memberships[name] - {ALL, UNGROUPED} or {UNGROUPED})
-            groups = ranked[direct] = ranked.get(direct) or self._by_precedence(direct)
+            groups = by_precedence(direct)
             if wanted and not any(group in wanted for group in groups):
                 continue
             layers = [
@@ -100,9 +101,10 @@ class AnsibleInventory:
             for parent, place in self._parents[group].items():
                 if parent == group or parent in descendants:
                     raise place.error(f"group {quoted(group)} is its own ancestor. Remove it from these children.")
-                if len(descendants) >= limits.MAX_DEPTH:
+                if len(descendants) < limits.MAX_DEPTH:
+                    depths |= self._lineage(parent, (*descendants, group))
+                if max(len(descendants), depths.get(parent, 0)) >= limits.MAX_DEPTH:
                     raise place.error(f"groups are nested deeper than the limit of {limits.MAX_DEPTH}. Flatten them.")
-                depths |= self._lineage(parent, (*descendants, group))
             self._lineages[group] = {group: max(depths.values()) + 1} | depths
         return self._lineages[group]
 
@@ -115,6 +117,7 @@ class _VariableFiles:
     """The group_vars or host_vars folder beside the inventory."""
 
     def __init__(self, source: Source, name: str) -> None:
+        self._base = source.folder
         self._folder = os.path.join(source.folder, name)
         self._present = bool(source.folder) and os.path.isdir(self._folder)
         self._read: dict[str, Variables] = {}
@@ -125,6 +128,7 @@ class _VariableFiles:
         if owner not in self._read:
             self._read[owner] = {}
             for source in map(read_source, self._paths(owner)):
+                source.folder = self._base  # for relative paths
                 if not source.text.startswith("$ANSIBLE_VAULT"):
                     self._read[owner] |= parse_yaml(source).mapping("the file", repeats_allowed=True)
         return self._read[owner]

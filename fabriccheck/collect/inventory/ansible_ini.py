@@ -6,11 +6,10 @@ import re
 import shlex
 
 from fabriccheck.collect.inventory.ansible import ALL, UNGROUPED, AnsibleInventory, Variables
-from fabriccheck.collect.inventory.login import is_ipv6
 from fabriccheck.collect.inventory.source import Place, Source, quoted, suggestion
 from fabriccheck.collect.inventory.yaml_tree import Value
 
-_SECTION = re.compile(r"\[\s*([^:\[\]\s,\"']+)(?::(\w+))?\s*\]\s*(?:[#;].*)?")
+_SECTION = re.compile(r"\[\s*([^:\[\]\s,\"']+(?: [^:\[\]\s,\"']+)*)(?::(\w+))?\s*\]\s*(?:[#;].*)?")
 _KINDS = ("hosts", "vars", "children")
 _QUOTED = re.compile(r"""(["'])(.*)\1\s*(?:#.*)?""")
 _COMMENT = re.compile(r"\s[#;].*")
@@ -29,13 +28,13 @@ def read_ansible_ini(source: Source) -> AnsibleInventory:
     for place, line in source.lines():
         if section := _SECTION.fullmatch(line):
             group, kind = section[1], section[2] or "hosts"
+            if " " in group:
+                raise place.error(f"{quoted(line)} is not a section. A group's name has no spaces.")
             if kind not in _KINDS:
                 raise place.error(f"unknown kind of section {quoted(kind)}. {suggestion(kind, _KINDS)}")
             inventory.add_group(group, {})
             mentioned.setdefault(group, place)
             defined |= set() if kind == "vars" else {group}
-        elif line.startswith("[") and line.endswith("]") and " " in line and not is_ipv6(line[1:-1]):
-            raise place.error(f"{quoted(line)} is not a section. A group's name has no spaces.")
         elif kind == "vars":
             inventory.add_group(group, _variable(line, place))
         elif kind == "children":

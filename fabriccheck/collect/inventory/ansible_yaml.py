@@ -12,16 +12,14 @@ _META = "_meta"
 
 
 def is_ansible_yaml(root: Value) -> bool:
-    """Its top-level keys are groups. One of them may be called ssh or env, but then holds a group's keys."""
+    """Its top-level keys are groups, where ours are fixed."""
     if not root.is_mapping:
         return False
     top = root.mapping("the inventory")
-    groups = {
-        name
-        for name, value in top.items()
-        if value.is_mapping and (name == ALL or any(key.scalar in _GROUP_KEYS for key in value.children[::2]))
-    } - {"groups", "expect", "waivers"}  # ours can hold `hosts` too
-    return bool(groups) and all(name in groups for name in top if name in TOP_KEYS)
+    if ALL in top:
+        return True
+    keys_below = (key.scalar for value in top.values() if value.is_mapping for key in value.children[::2])
+    return top.keys().isdisjoint(TOP_KEYS) and any(key in _GROUP_KEYS for key in keys_below)
 
 
 def read_ansible_yaml(root: Value) -> AnsibleInventory:
@@ -56,4 +54,11 @@ def _members(keys: dict[str, Value], what: str) -> list[tuple[str, Place, Value 
 
 
 def _variables(value: Value | None) -> Variables:
-    return value.mapping("a host's or group's variables", repeats_allowed=True) if value else {}
+    variables = value.mapping("a host's or group's variables", repeats_allowed=True) if value else {}
+    return {name: _unwrapped(setting) for name, setting in variables.items()}
+
+
+def _unwrapped(value: Value) -> Value:
+    """In JSON, what an inventory plugin found is written as {"__ansible_unsafe": text}."""
+    wrapped = value.is_mapping and len(value.children) == 2 and value.children[0].scalar == "__ansible_unsafe"
+    return value.children[1] if wrapped else value

@@ -24,13 +24,16 @@ def expand(pattern: str, place: Place) -> list[str]:
     literal = "".join(parts[::2])
     if "[" in literal or "]" in literal:
         raise place.error(f"the brackets of {quoted(pattern)} do not pair up. Write a range as gpu[01-64].")
-    if len(literal) + len(parts) // 2 > limits.MAX_NAME_LENGTH:
-        raise place.error(f"{quoted(pattern)} is longer than a host name's {limits.MAX_NAME_LENGTH} characters.")
-    count = 1
+    count, length = 1, 0
     choices = []
     for position, part in enumerate(parts):
         choices.append(_choices(part, limits.MAX_HOSTS // count, pattern, place) if position % 2 else [part])
         count *= len(choices[-1])
+        length += max(map(len, choices[-1]))
+        if length > limits.MAX_NAME_LENGTH:
+            raise place.error(
+                f"{quoted(pattern)} is longer than a name's limit of {limits.MAX_NAME_LENGTH} characters."
+            )
     place.source.names_expanded += count
     if place.source.names_expanded > limits.MAX_NAMES:
         raise place.error(f"hosts are named more than {limits.MAX_NAMES:,} times, which is the limit. List fewer.")

@@ -14,19 +14,21 @@ from fabriccheck.collect.inventory.source import Place, Source, quoted
 MOST_SLOTS = 384  # in host:N a larger N is a port, as is one that ends in 22
 
 _LOGIN_OPTIONS = {"port": "port", "user": "user", "username": "user", "user-name": "user", "user_name": "user"}
+_SINFO_HEADINGS = ("NODELIST", "HOSTNAMES", "NODE_ADDR")
 _OPTION = re.compile(r"([A-Za-z][\w-]*)=(.*)")
+_DIGIT = re.compile(r"\d")
 _MPICH_SLOTS = re.compile(r"([^@:]+):([1-9][0-9]{0,2})")
 
 
 def read_hostfile(source: Source) -> list[Host]:
-    # Schedulers write a host once for each of its slots.
-    return hosts_of([entry for place, line in source.lines() for entry in _line(line, place)], repeats_allowed=True)
+    entries = [entry for place, line in source.lines() if line not in _SINFO_HEADINGS for entry in _line(line, place)]
+    return hosts_of(entries, repeats_allowed=True)  # schedulers write a host once for each of its slots
 
 
 def _line(line: str, place: Place) -> list[Entry]:
     spaced = " ".join(line.partition("#")[0].split())
     first, *rest = re.sub(r" ?([=,]) ?", r"\1", spaced).split(" ")
-    if rest and rest[0].isdecimal() and not first.isdecimal():
+    if rest and rest[0].isdecimal() and _DIGIT.search(first) and not first.isdecimal():
         rest = []  # LSF and Grid Engine: a count of slots, then queues
     login: Login = {}
     targets = [first]
@@ -46,7 +48,7 @@ def _line(line: str, place: Place) -> list[Entry]:
 
 def _are_all_hosts(words: list[str]) -> bool:
     """Tell `nodeset -e`'s output from prose, a table, or /etc/hosts."""
-    return all(re.search(r"\d", word) for word in words) and len(set(map(is_address, words))) == 1
+    return all(map(_DIGIT.search, words)) and len(set(map(is_address, words))) == 1
 
 
 def _without_slots(target: str) -> str:

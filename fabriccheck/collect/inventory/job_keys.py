@@ -51,8 +51,11 @@ def _matching(value: Value, what: str, form: re.Pattern[str], remedy: str) -> re
 def _env(value: Value) -> dict[str, str]:
     env = {}
     for name, (place, setting) in value.pairs("env").items():
-        if not _VARIABLE.fullmatch(name):
-            raise place.error(f"{quoted(name)} is not a variable's name. Write NAME: value, as in NCCL_IB_TC: 106.")
+        if not _VARIABLE.fullmatch(name) or setting.is_null:
+            raise place.error(
+                f"{quoted(name)} is not a variable's name with a value. Write NAME: value, as in NCCL_IB_TC: 106, "
+                "and put quotes around a value that is empty or has commas."
+            )
         env[name] = setting.text(name)
         if "\0" in env[name]:
             raise place.error(f"{name} holds a zero byte, which no variable can. Remove it.")

@@ -8,3 +8,4 @@ MAX_NAME_LENGTH = 253
 MAX_GROUPS = 20_000
 MAX_DEPTH = 50  # of YAML, and of Ansible's groups
 MAX_YAML_VALUES = 2_000_000  # counting what an alias stands for each time it is used
+CHARACTERS_PER_VALUE = 50  # a longer text counts as several values

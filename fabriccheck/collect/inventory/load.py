@@ -51,7 +51,7 @@ def _starts_as_yaml(lines: list[str]) -> bool:
     if not first.startswith("["):
         return _YAML_LINE.match(first) is not None
     inside, _, after = first[1:].partition("]")
-    if is_ipv6(inside) or any(map(is_section, lines)):
+    if is_ipv6(inside) or (len(lines) > 1 and any(map(is_section, lines))):
         return False
     return not after[:1].isalnum() and lines[-1].partition(" #")[0].rstrip().endswith("]")
 

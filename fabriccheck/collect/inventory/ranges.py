@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 from fabriccheck.collect.hosts import Host
 from fabriccheck.collect.inventory.entries import Entry, hosts_of, parse_entries
 from fabriccheck.collect.inventory.source import Place, Source
-from fabriccheck.text import folded, listed, printable
+from fabriccheck.text import listed, printable
 
 _SPACE = re.compile(r"(\[[^\[\]]*\])|\s+")
 
@@ -34,13 +34,9 @@ def narrow(items: Sequence[Item], words: Sequence[str]) -> list[Item]:
     wanted = dict.fromkeys(entry.endpoint if entry.endpoint in known else entry.name for entry in entries)
     if missing := [name for name in wanted if name not in known]:
         raise entries[0].place.error(
-            f"the inventory or snapshot has no {_briefly(missing)}. Choose from: {_briefly(list(known))}."
+            f"the inventory or snapshot has no {listed(missing)}. Choose from: {printable(listed(known))}."
         )
     return [item for item in items if item.name in wanted]
-
-
-def _briefly(names: list[str]) -> str:
-    return printable(listed(folded(names).split(","), 20))
 
 
 def _entries(words: Sequence[str]) -> list[Entry]:

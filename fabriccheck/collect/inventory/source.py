@@ -52,7 +52,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     """Name the likeliest of the known words, or else list them."""
     known = list(known)
     close = difflib.get_close_matches(word[:80].lower(), known, n=1)
-    return f"Did you mean {quoted(close[0])}?" if close else f"Choose from: {printable(listed(known, 12))}."
+    return (
+        f"Did you mean {quoted(close[0])}?"
+        if close
+        else f"Choose from: {listed((printable(name[:80]) for name in known), 12)}."
+    )
 
 
 def read_source(path: str) -> Source:

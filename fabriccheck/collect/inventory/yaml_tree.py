@@ -18,6 +18,7 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _PLAIN_TAG = re.compile(r"!|!unsafe|tag:yaml.org,2002:(str|int|float|bool|null|seq|map|timestamp|merge)")
 _RANGE_IN_FLOW = re.compile(r"(?<![\w\"'.@-])[\w.@-]+\[")
+_TOO_DEEP = f"the YAML is nested deeper than the limit of {limits.MAX_DEPTH} levels. Flatten it."
 
 
 class Value(msgspec.Struct, frozen=True, gc=False):
@@ -115,11 +116,12 @@ class _Builder:
         place = Place(self._source, event.start_mark.line + 1)
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor), place, depth)
-        self._count(1, depth, place)
+        size = 1 + len(getattr(event, "value", "")) // limits.CHARACTERS_PER_VALUE
+        self._count(size, depth, place)
         tag = event.tag if event.tag and not _PLAIN_TAG.fullmatch(event.tag) else None
         if isinstance(event, yaml.ScalarEvent):
             is_null = not event.style and not event.tag and event.value in _NULLS
-            value = Value(place, event.value, is_null=is_null, foreign_tag=tag)
+            value = Value(place, event.value, is_null=is_null, foreign_tag=tag, size=size)
         else:
             children = []
             while not isinstance(child := next(self._events), yaml.CollectionEndEvent):
@@ -148,7 +150,7 @@ class _Builder:
     def _count(self, values: int, depth: int, place: Place) -> None:
         self._values += values
         if depth > limits.MAX_DEPTH:
-            raise place.error(f"the YAML is nested deeper than the limit of {limits.MAX_DEPTH} levels. Flatten it.")
+            raise place.error(_TOO_DEEP)
         if self._values > limits.MAX_YAML_VALUES:
             raise place.error(
                 f"with its aliases written out, the YAML exceeds the limit of {limits.MAX_YAML_VALUES:,} values. "
@@ -159,11 +161,15 @@ class _Builder:
 def _syntax_error(source: Source, error: yaml.MarkedYAMLError) -> InputError:
     lines = source.text.rstrip("\n").split("\n")
     number = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
+    if "nesting depth" in str(error.problem):  # libyaml reads ahead, and can meet its own limit first
+        return Place(source, number).error(_TOO_DEEP)
     line = lines[number - 1]
     context = error.context or ""
     if context and error.context_mark and error.context_mark.line + 1 < number:
         context += f" that starts on line {error.context_mark.line + 1}"
-    if "\t" in line:
+    if line.lstrip().startswith("```"):
+        remedy = "Remove the ``` lines of the Markdown fence."
+    elif "\t" in line:
         remedy = "Use spaces, not tabs."
     elif "flow" in context and _RANGE_IN_FLOW.search(line):
         remedy = 'Inside [ ] or { }, put a range in quotes: "gpu[01-64]".'
