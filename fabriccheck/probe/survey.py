@@ -22,7 +22,7 @@ def survey(request: "Record") -> "Record":
     """The node's facts, in the shape of `fabriccheck.facts.node.Facts`.
 
     Every key of the request is optional:
-      root     a prefix for /sys, /proc, /etc and /dev
+      root     a prefix for /sys, /proc, /etc and /dev; netlink and libibverbs see the real machine
       skip     areas to leave out: verbs, qos, counters, network
       env      the job's variables
       own_env  the probe's own variables are the job's too, under `env`
@@ -84,7 +84,7 @@ class Survey:
         amd = {function["vendor"] for function in self.functions if pci.is_gpu(function)} == {pci.AMD}
         if self.devices and "verbs" not in self.skip:
             ports = {device["name"]: numbered(folder + "/ports") for folder, device in self.devices.items()}
-            tasks["verbs", ""] = Task(call, "verbs", "read_verbs", root, ports)
+            tasks["verbs", ""] = Task(call, "verbs", "read_verbs", ports)
         if "network" not in self.skip:
             tasks["network", ""] = Task(call, "network", "read_network")
         tasks["system", ""] = Task(call, "system", "read_system", root, amd)
@@ -116,11 +116,12 @@ class Survey:
         for function in self.functions:
             function.update(self.result("pci", function["address"]))
         parents = {function.get("parent") for function in self.functions}
-        unknown = [f for f in self.functions if f["address"] in parents and "acs" not in f and "responding" not in f]
-        if unknown and all(f["address"] not in parents or "acs" not in f for f in self.functions):
+        bridges = [f for f in self.functions if f["address"] in parents and f.get("responding", True)]
+        unknown = [bridge["address"] for bridge in bridges if "acs" not in bridge]
+        if unknown and len(unknown) == len(bridges) and self.tasks["pci", unknown[0]].done:
             self.unread.append(("acs", "PCI config space beyond 64 bytes needs root with CAP_SYS_ADMIN"))
         elif unknown:
-            self.unread.append(("acs", "the capabilities of " + unknown[0]["address"] + " are unreadable"))
+            self.unread.append(("acs", "the capabilities of " + unknown[0] + " are unreadable"))
 
     def join_devices(self) -> None:
         verbs = self.result("verbs")

@@ -22,10 +22,8 @@ MOST_MESSAGES = 64
 PORT_ATTRIBUTE_WORDS, ACTIVE_MTU_WORD = 64, 2
 
 
-def read_verbs(_report: "Report", root: str, ports: "dict[str, list[int]]") -> "Record":
+def read_verbs(_report: "Report", ports: "dict[str, list[int]]") -> "Record":
     """Run in a worker only: it takes over stderr, where the library writes its warnings."""
-    if root:
-        os.environ["SYSFS_PATH"] = root + "/sys"
     warnings, stderr = os.pipe2(os.O_NONBLOCK)
     os.dup2(stderr, 2)
     via, refusals = None, []

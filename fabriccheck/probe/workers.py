@@ -64,7 +64,7 @@ class Pool:
         """Collect results for as long as is worthwhile, and say why any task is unfinished."""
         heard = time.monotonic()
         pause = min(PAUSE, (self.deadline - heard) / 20)
-        self.hire(2)
+        self.hire(2 if pause > 0 else 0)
         while not all(task.done for task in self.tasks):
             left = min(self.deadline, heard + PATIENCE) - time.monotonic()
             if left <= 0:
@@ -112,6 +112,8 @@ class Pool:
         self.poll.register(pipe)
 
     def work(self, out: int) -> None:
+        while min(out, self.queue) < 3:  # the caller's standard streams were closed
+            out, self.queue = os.dup(out), os.dup(self.queue)
         # A worker that hangs must not hold the SSH session or a lock open, nor outlive a parent that is killed.
         null = os.open(os.devnull, os.O_RDWR)
         for descriptor in {0, 1, 2, *map(int, names("/proc/self/fd"))} - {self.queue, out, null}:
