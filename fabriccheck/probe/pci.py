@@ -36,7 +36,10 @@ def list_functions(folder: str, rdma: "set[str]", unread: "list[tuple[str, str]]
         direct = (function.get("vendor"), function.get("device")) == (MELLANOX, DATA_DIRECT)
         if not (direct or address in rdma or function.get("class_code", 0) >> 16 == 2 or is_gpu(function)):
             continue
-        path = os.readlink(folder + address).split("/") if os.path.islink(folder + address) else [address]
+        try:
+            path = os.readlink(folder + address).split("/")
+        except OSError:  # it has just been removed
+            path = [address]
         for part, above in zip(path[::-1], [*path[-2::-1], ""]):
             chosen[part] = every.get(part, {"address": part})
             if not is_address(above):
@@ -78,6 +81,8 @@ def read_function(report: "Report", root: str, function: "Record") -> "Record":
         max_width=width(folder + "max_link_width"),
         acs=read_acs(folder + "config") if bridge else None,
     )
+    if not os.path.exists(folder):
+        raise OSError(0, "the function vanished while it was read")
     if not is_gpu(function):
         return found
     report(found)

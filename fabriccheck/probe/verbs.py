@@ -3,7 +3,7 @@
 import os
 import sys
 
-from .kernel import known, program
+from .kernel import known, names, numbered, program
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,10 +22,12 @@ MOST_MESSAGES = 64
 PORT_ATTRIBUTE_WORDS, ACTIVE_MTU_WORD = 64, 2
 
 
-def read_verbs(_report: "Report", ports: "dict[str, list[int]]") -> "Record":
+def read_verbs(_report: "Report", devices: str) -> "Record":
     """Run in a worker only: it takes over stderr, where the library writes its warnings."""
+    os.environ["IBV_SHOW_WARNINGS"] = "1"  # else a device without a provider is dropped in silence
     warnings, stderr = os.pipe2(os.O_NONBLOCK)
     os.dup2(stderr, 2)
+    ports = {name: numbered(devices + name + "/ports") for name in names(devices)}
     via, refusals = None, []
     mtus: "Mtus | None" = None
     # PyPI's pyverbs bundles a library that loads no provider, so an empty answer is checked against the system's.

@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     import signal
     from typing import Any, Callable
 
-    from .kernel import Record
+    from .kernel import Record, Report
 else:
     import _signal as signal
 
 PAUSE = 0.2  # seconds of silence after which the workers are doubled
 PATIENCE = 10.0  # seconds of silence after which they are given up
-MOST_WORKERS = 128
+FIRST_WORKERS, MOST_WORKERS = 4, 128
 MOST_TASKS = 2048  # their numbers fit the smallest pipe
 
 
@@ -36,21 +36,22 @@ class Task:
         self.failure: "str | None" = None
 
 
+def later(report: "Report", module: str, function: str, *arguments: "Any") -> "Record":
+    """Work that is imported only in the worker that does it, since compiling is much of the probe's time."""
+    found: "Record" = getattr(__import__(module, globals(), None, [function], 1), function)(report, *arguments)
+    return found
+
+
 def run(tasks: "list[Task]", deadline: float) -> None:
     """Fill in each task's result or failure by `deadline`, a time.monotonic() value."""
     for first in range(0, len(tasks), MOST_TASKS):
-        batch = tasks[first : first + MOST_TASKS]
-        pool = Pool(batch, deadline)
-        try:
-            reason = pool.wait()
-        finally:
-            pool.close()
-        for task in batch:
-            if not task.done:
-                task.failure = reason
+        with Pool(tasks[first : first + MOST_TASKS], deadline) as pool:
+            pool.finish()
 
 
 class Pool:
+    """Work starts on entering the `with` block, and no worker is left after it."""
+
     def __init__(self, tasks: "list[Task]", deadline: float) -> None:
         self.tasks, self.deadline = tasks, deadline
         self.queue, feed = os.pipe()
@@ -60,21 +61,31 @@ class Pool:
         self.buffers: "dict[int, bytearray]" = {}  # by the pipe of each live worker
         self.poll = select.poll()
 
+    def __enter__(self) -> "Pool":
+        if time.monotonic() < self.deadline:
+            self.hire(min(FIRST_WORKERS, (len(os.sched_getaffinity(0)) + 1) // 2, len(self.tasks)))
+        return self
+
+    def finish(self) -> None:
+        reason = self.wait()
+        for task in self.tasks:
+            if not task.done:
+                task.failure = reason
+
     def wait(self) -> str:
         """Collect results for as long as is worthwhile, and say why any task is unfinished."""
         heard = time.monotonic()
         pause = min(PAUSE, (self.deadline - heard) / 20)
-        self.hire(2 if pause > 0 else 0)
         while not all(task.done for task in self.tasks):
             left = min(self.deadline, heard + PATIENCE) - time.monotonic()
-            if left <= 0:
-                return "a read did not return in time"
-            if not self.buffers and not self.hire(1):
+            if left > 0 and not self.buffers and not self.hire(1):
                 return "no process could be started to read it" if self.waiting() else "the reader crashed"
-            ready = self.poll.poll(1000 * min(pause, left))
+            ready = self.poll.poll(1000 * max(0, min(pause, left)))
             for pipe, _ in ready:
                 self.receive(pipe)
                 heard = time.monotonic()
+            if left <= 0 and not ready:
+                return "a read did not return in time" if self.buffers or self.waiting() else "the reader crashed"
             if not ready:
                 self.hire(len(self.buffers))
         return ""
@@ -152,7 +163,7 @@ class Pool:
             task.result.update(part)
             task.done, task.failure = done, failure
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         for descriptor in (self.queue, *self.buffers):
             os.close(descriptor)
         # A process inside a driver ignores even SIGKILL, so the wait for it is bounded.

@@ -2,6 +2,7 @@ import os
 import pwd
 import resource
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -92,6 +93,23 @@ def test_root_reveals_nothing_that_the_login_user_cannot_read(how):
         context = look_apart(root, env={"NCCL_TOPO_FILE": "/private/topo.xml"}, **how).context
     assert (context.root, context.home) == (True, home)
     assert dict(context.files) == {"/etc/nccl.conf": "A=1", f"{home}/.nccl.conf": None, "/private/topo.xml": None}
+
+
+LOGIN_SHELL = """
+import os, resource, subprocess, sys
+def become_root():
+    os.seteuid(0)
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (16384, 32768))
+resource.setrlimit(resource.RLIMIT_MEMLOCK, (32768, 32768))
+os.seteuid(65534)
+subprocess.run(sys.argv[1:], preexec_fn=become_root, env={"SUDO_USER": "nobody", "SUDO_UID": "65534"})
+"""
+
+
+@needs_root
+def test_under_sudo_memlock_is_the_login_users(tmp_path):
+    command = [sys.executable, "-c", LOGIN_SHELL, *survey_command({"root": str(tmp_path), "skip": HOST_AREAS})]
+    assert facts_of(subprocess.run(command, capture_output=True, text=True)).context.memlock == 32768
 
 
 def test_an_unknown_user_leaves_the_files_unknown(tmp_path):

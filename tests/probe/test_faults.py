@@ -67,19 +67,34 @@ def test_every_device_hanging_still_leaves_the_pci_tree_and_ends_the_process(tmp
     assert all(found.width == 16 for found in facts.pci)
 
 
+def look_while(root, path, act):
+    """Hold the probe in its read of one file, and act meanwhile."""
+    gate, command = hang(path), survey_command({"root": str(root), "skip": HOST_AREAS})
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as probe:
+        with gate.open("w"):
+            act()
+        output = probe.communicate()
+    return facts_of(subprocess.CompletedProcess(command, probe.returncode, *output))
+
+
+def test_a_gpu_that_vanishes_mid_read(tmp_path):
+    gpu = pci_folder(written(tmp_path), GPU).resolve()
+    facts = look_while(tmp_path, gpu / "numa_node", lambda: shutil.rmtree(gpu))
+    assert facts.unread == (("pci", f"{GPU}: the function vanished while it was read"),)
+    assert (function(facts, GPU).vendor, function(facts, GPU).iommu) == (0x10DE, None)
+
+
 @pytest.mark.parametrize("returns", [False, True], ids=["for good", "and returns"])
 def test_a_device_that_vanishes_mid_read_is_unknown_rather_than_faulty(tmp_path, returns):
     device = port_folder(written(tmp_path)).resolve().parents[1]
     shutil.copytree(device, tmp_path / "copy", symlinks=True)
-    gate = hang(port_folder(tmp_path) / "gids/2")
-    command = survey_command({"root": str(tmp_path), "skip": HOST_AREAS})
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as probe:
-        with gate.open("w"):  # returns once the probe is halfway through the table
-            shutil.rmtree(device)
-            if returns:
-                (tmp_path / "copy").rename(device)
-        output = probe.communicate()
-    facts = facts_of(subprocess.CompletedProcess(command, probe.returncode, *output))
+
+    def remove():
+        shutil.rmtree(device)
+        if returns:
+            (tmp_path / "copy").rename(device)
+
+    facts = look_while(tmp_path, port_folder(tmp_path) / "gids/2", remove)
     assert facts.unread == (("device mlx5_0", "the device vanished while it was read"),)
     assert (facts.devices[0].ports, len(facts.devices[1].ports[0].gids)) == (None, 4)
 

@@ -143,7 +143,7 @@ def test_python_36_sees_the_same(node):
 def test_an_ordinary_user_sees_the_same(node):
     command = survey_command({"skip": ["verbs"]})
     # The interpreter and the checkout may lie in root's home, so all is imported before the privileges go.
-    modules = "survey, network, system, context, counters, qos"
+    modules = "survey, reading, network, system, context, counters, qos"
     drop = f"from fabriccheck.probe import {modules}\nimport os; os.setgroups([]); os.setgid(65534); os.setuid(65534)\n"
     lowly = [*command[:3], command[3].replace("from fabriccheck", drop + "from fabriccheck"), *command[4:]]
     user, root = (facts_of(node.run(c, node="gpu01")) for c in (lowly, command))

@@ -6,7 +6,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.probe.nodes import facts_of, look_apart, python36, small_server, survey_command, write, written
+from tests.probe.nodes import (
+    facts_of,
+    hang,
+    look_apart,
+    port_folder,
+    python36,
+    small_server,
+    survey_command,
+    write,
+    written,
+)
 from tests.support import fleet
 from tests.support.machines import THOR2
 from tests.support.sysfs import put
@@ -54,6 +64,12 @@ def test_a_broken_library_costs_only_its_area(tmp_path, stub, fault, reason):
     assert all(device.ports[0].gids for device in facts.devices)
 
 
+def test_the_librarys_answer_survives_a_hang_elsewhere(tmp_path, stub):
+    hang(port_folder(written(tmp_path), "mlx5_1") / "state")
+    facts = ask(tmp_path, environ=stub, seconds=3)
+    assert (facts.verbs.opened, [area for area, _ in facts.unread]) == (("mlx5_2", "mlx5_0"), ["device mlx5_1"])
+
+
 @pytest.mark.parametrize(("names", "via", "mtu"), [([b"mlx5_0"], "pyverbs", 4096), ([], "libibverbs", 1024)])
 def test_pyverbs_is_believed_unless_it_finds_nothing(tmp_path, stub, names, via, mtu):
     write(tmp_path / "site/pyverbs/__init__.py", "")
@@ -72,7 +88,9 @@ def test_a_library_that_does_not_load(tmp_path):
 def broadcom():
     if not fleet.available():
         pytest.skip("needs root and sshd")
-    with fleet.started([small_server(replace(THOR2, gid_slots=8))]) as running:
+    node = small_server(replace(THOR2, device=0x1750, gid_slots=8), rails=3)
+    node.nics[2].pci.vendor = 0x1234
+    with fleet.started([node]) as running:
         put(running.outside("gpu01/sys/class/infiniband_verbs/uverbs0"), abi_version=8)
         yield running
 
@@ -86,4 +104,7 @@ def test_the_real_library_rejects_an_out_of_tree_abi(broadcom, via):
     command = survey_command({}, SYSTEM_PYTHON if via == "pyverbs" else python36())
     facts = facts_of(broadcom.run(command, node="gpu01"))
     assert (facts.verbs.via, facts.verbs.opened, facts.devices[0].verbs_abi) == (via, (), 8)
-    assert "Driver bnxt_re does not support the kernel ABI of 8" in facts.verbs.messages[0]
+    messages = "\n".join(facts.verbs.messages)
+    assert "Driver bnxt_re does not support the kernel ABI of 8" in messages
+    assert "no userspace device-specific driver found for bnxt_re2" in messages
+    assert "bnxt_re1: " in messages
