@@ -1,0 +1,132 @@
+"""Ports that went down, and verbs calls that the node refused."""
+
+from __future__ import annotations
+
+import re
+
+from fabriccheck.triage.diagnosis import CHECK, DEBUG, Diagnosis, blame, where
+from fabriccheck.triage.events import Event, precedes
+from fabriccheck.triage.joblog import JobLog
+from fabriccheck.triage.symptoms import failures, near_failure, network_symptoms
+
+BOOTING = 180.0  # seconds of uptime in which drivers report their links down and up
+
+_DOWN = re.compile(r"port error|catastrophic error|device fatal|^down", re.IGNORECASE)
+_QUEUE = re.compile(r"work queue|SRQ|CQ")  # a queue's fatal error comes with a completion that tells more
+_UP = re.compile(r"port active|^up", re.IGNORECASE)
+_PINNING = ("reg_mr", "reg_mr_iova2", "create_cq", "create_qp")
+
+
+def link_losses(log: JobLog) -> list[tuple[Event, bool]]:
+    """Each port's first loss of link, and whether it was up again in the end."""
+    changes: dict[tuple[str | None, str, str], list[Event]] = {}
+    for event in log.of("async", "link"):
+        if (event.uptime is None or event.uptime > BOOTING) and (_is_down(event) or _UP.search(_state(event))):
+            changes.setdefault((event.host, event.get("dev"), event.file), []).append(event)
+    losses = []
+    for events in changes.values():
+        events.sort(key=lambda event: event.line)
+        if downs := near_failure(log, [event for event in events if _is_down(event)]):
+            losses.append((downs[0], not _is_down(events[-1])))
+    return losses
+
+
+def port_down(log: JobLog) -> Diagnosis | None:
+    """NCCL saw one of its ports go down for good, and traffic failed."""
+    lost = [event for event, recovered in link_losses(log) if not recovered and not event.kernel]
+    return _port_down(lost) if lost and network_symptoms(log) else None
+
+
+def link_event(log: JobLog) -> Diagnosis | None:
+    """Any other loss of link. It explains failed traffic; in a job that ran on, only one that NCCL saw last does."""
+    losses, symptoms = link_losses(log), network_symptoms(log)[:999]
+    if symptoms:
+        hit = bool(log.of("completion", "modify_qp"))
+        lost = [event for event, _ in losses if hit or not any(precedes(symptom, event) for symptom in symptoms)]
+    else:
+        no_job = not (log.hosts or log.ranks or failures(log))
+        lost = [event for event, recovered in losses if not recovered and (no_job or not event.kernel)]
+    return _port_down(lost) if lost else None
+
+
+def refused_call(log: JobLog) -> Diagnosis | None:
+    for event in log.of("verbs"):
+        if found := _refusal(log, event):
+            same = [other for other in log.of("verbs") if other.fields == event.fields]
+            diagnosis = blame("fabric", found[0], found[1], same, found[2], CHECK)
+            diagnosis.evidence += log.of("memlock")[:1] if found[0] == "verbs.memlock" else ()
+            return diagnosis
+    return None
+
+
+def other_call(log: JobLog) -> Diagnosis | None:
+    events = log.of("verbs")
+    if not events or len(failures(log)) == len(events):
+        return None
+    summary = f"ibv_{events[0].get('call')} failed on {where(events[0])}, and the log does not show why."
+    return blame("undetermined", None, summary, events, DEBUG, CHECK)
+
+
+def unreadable_gids(log: JobLog) -> Diagnosis | None:
+    events = log.of("gid_unreadable")
+    if not events:
+        return None
+    summary = (
+        f"NCCL gave up on a GID slot of {where(events[0])} whose type it could not read, as happens in containers."
+    )
+    return blame(
+        "fabric", "gid.unreadable", summary, events, "Use NCCL 2.26.2 or later, or pin NCCL_IB_GID_INDEX.", CHECK
+    )
+
+
+def fatal_port_counts(log: JobLog) -> Diagnosis | None:
+    return port_counts(log) if any("ignored" not in event.fields for event in log.of("mixed_counts")) else None
+
+
+def port_counts(log: JobLog) -> Diagnosis | None:
+    events, short = log.of("mixed_counts"), log.of("few_devices")
+    if not events:
+        return None
+    found = blame("fabric", "port.missing", "Some ranks have fewer RDMA ports than others.", short, CHECK)
+    found.evidence[:0] = events[:1]
+    return found
+
+
+def _refusal(log: JobLog, event: Event) -> tuple[str, str, str] | None:
+    call, error, place = event.get("call"), event.get("error").partition(" errno")[0].strip(), where(event)
+    if call in _PINNING and (error in ("Cannot allocate memory", "") or log.of("memlock")):
+        return (
+            "verbs.memlock",
+            f"ibv_{call} could not lock memory on {place}. Most often the locked-memory limit is too low.",
+            "Make `ulimit -l` unlimited inside the job: LimitMEMLOCK=infinity for slurmd or containerd, "
+            "--ulimit memlock=-1 for Docker.",
+        )
+    if call.startswith("reg_") and error in ("Bad address", "Invalid argument", "Operation not supported"):
+        return (
+            "gpu.direct",
+            f"The NIC of {place} could not register memory ({error}). Most often GPUDirect's driver is at fault.",
+            "Reload nvidia-peermem, built for this RDMA driver. NCCL_NET_GDR_LEVEL=LOC avoids it, at a cost in speed.",
+        )
+    if call == "set_ece" and "support" not in error:
+        summary = f"The NIC of {place} refused its peer's connection options (ECE), as one of another make may."
+        return "vendor.mixed", summary, "Set NCCL_IB_ECE_ENABLE=0 (from NCCL 2.23.4)."
+    return None
+
+
+def _port_down(events: list[Event]) -> Diagnosis:
+    return blame(
+        "fabric",
+        "port.down",
+        f"A port went down: {where(events[0])}. Failed transfers and time-outs follow from that.",
+        events,
+        "Check that port's cable, transceiver and switch port, and drain the node if it happens again.",
+        CHECK,
+    )
+
+
+def _state(event: Event) -> str:
+    return event.get("what") or event.get("state")
+
+
+def _is_down(event: Event) -> bool:
+    return bool(_DOWN.search(_state(event))) and not _QUEUE.search(_state(event))

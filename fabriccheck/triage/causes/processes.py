@@ -1,0 +1,188 @@
+"""A rank died of something of its own: its GPU, memory, an exception or a signal."""
+
+from __future__ import annotations
+
+import re
+import signal
+
+from fabriccheck.triage.diagnosis import KERNEL_LOG, Diagnosis, blame, distinct, who
+from fabriccheck.triage.events import Event, precedes
+from fabriccheck.triage.joblog import JobLog
+from fabriccheck.triage.symptoms import (
+    WAITS,
+    failures,
+    is_relayed,
+    is_uncaught,
+    near_failure,
+    network_symptoms,
+    unprovoked,
+    was_fatal,
+)
+
+# By NVIDIA's Xid catalogue. Others are harmless (63, 92), follow from another (45), or are too rare to judge.
+HARDWARE_XIDS = {
+    48: "a double-bit ECC error",
+    **dict.fromkeys((61, 62), "a halted micro-controller"),
+    64: "a failed memory remapping",
+    **dict.fromkeys((74, *range(144, 151), 155), "an NVLink error"),
+    79: "a fall off the bus",
+    **dict.fromkeys((94, 95, 140), "an uncorrectable ECC error"),
+    109: "a context switch time-out",
+    **dict.fromkeys((119, 120), "a failure of its system processor"),
+    143: "a failure to initialize",
+    154: "a need for recovery",
+}
+APPLICATION_XIDS = {13, 31, 43}
+
+_JOB_PROGRAM = re.compile(r"python|pt_|torch|ray::|train|vllm|sglang|_perf", re.IGNORECASE)
+_SIGNALS = {"Killed": 9, "Segmentation fault": 11, "Bus error": 7, "Aborted": 6, "Terminated": 15}
+_OWN_SIGNALS = {signal.SIGKILL, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE}
+
+
+def gpu_fault(log: JobLog) -> Diagnosis | None:
+    xids = [e for e in log.of("xid") if e.number("xid") in HARDWARE_XIDS and "mild" not in e.fields]
+    events = near_failure(log, xids + log.of("gpu_error"))
+    if not events:
+        return None
+    first, xid = events[0], events[0].number("xid")
+    what = f"{HARDWARE_XIDS[xid]} (Xid {xid}, {first.get('pci')})" if xid else "a hardware fault"
+    return blame(
+        "not-fabric",
+        "gpu.fault",
+        f"A GPU{f' on {first.host}' if first.host else ''} reported {what}.",
+        events,
+        "Drain the node, keep its nvidia-bug-report.sh or rocm-smi output, and reset or replace the GPU.",
+    )
+
+
+def out_of_memory(log: JobLog) -> Diagnosis | None:
+    killed = any(_signal(event) == signal.SIGKILL for event in log.of("exit"))
+    kills = [
+        event
+        for event in near_failure(log, log.of("oom_kill"))
+        if log.has_process(event.number("pid")) or _JOB_PROGRAM.search(event.get("name")) or killed
+    ]
+    events = unprovoked(log, log.of("oom")) + kills
+    if not events:
+        return None
+    on_gpu = re.search(r"(?i)cuda|hip|gpu", events[0].text.rpartition("]")[2]) and not events[0].kernel
+    diagnosis = blame(
+        "not-fabric",
+        "job.out-of-memory",
+        f"Memory ran out for {who(events[0])}. Time-outs and lost connections on other ranks follow from that.",
+        events,
+        "Lower the batch size or sequence length, or shard more."
+        if on_gpu
+        else "Ask for more memory, or use less: data loader workers and checkpoints are the usual consumers.",
+    )
+    diagnosis.ranks = diagnosis.ranks or distinct(e.rank for e in log.of("exit") if _signal(e) == signal.SIGKILL)
+    return diagnosis
+
+
+def misuse(log: JobLog) -> Diagnosis | None:
+    events = log.of("misuse")
+    if not events:
+        return None
+    if "versions" in events[0].fields:
+        summary, step = "The ranks run different NCCL releases.", "Use one image or environment on every node."
+    elif "duplicate" in events[0].fields:
+        summary, step = "Two ranks use the same GPU.", "Set each rank's device from its local rank before NCCL starts."
+    else:
+        summary, step = "NCCL could not get shared memory.", "Enlarge /dev/shm (--shm-size for a container)."
+    return blame("not-fabric", None, summary, events, step)
+
+
+def uncaught_exception(log: JobLog) -> Diagnosis | None:
+    raised = [event for event in _own_exceptions(log) if is_uncaught(event)]
+    return _crash(unprovoked(log, raised + log.of("crash")))
+
+
+def logged_exception(log: JobLog) -> Diagnosis | None:
+    """A traceback without a rank's mark, which counts only where a process is also seen to leave."""
+    waits = log.of(*WAITS)[:1]
+    raised = [event for event in _own_exceptions(log) if not any(precedes(wait, event) for wait in waits)]
+    left = log.of("closed") or [event for event in log.of("exit") if not _signal(event)]
+    fatal = [event for event in raised if was_fatal(log, event)]
+    diagnosis = _crash(fatal or raised[-1:])
+    if diagnosis and not left and not fatal:
+        diagnosis.verdict = "undetermined"
+        diagnosis.summary += " The log does not show whether that ended the process."
+    return diagnosis
+
+
+def killed(log: JobLog) -> Diagnosis | None:
+    waits = log.of(*WAITS, "cancelled")
+    events = [e for e in log.of("exit") if _signal(e) in _OWN_SIGNALS and not any(precedes(w, e) for w in waits[:99])]
+    if not (events := unprovoked(log, events)):
+        return None
+    name = signal.Signals(_signal(events[0]) or 0).name
+    hint = "SIGKILL most often comes from the OOM killer. " if name == "SIGKILL" else ""
+    return blame("not-fabric", "job.peer-exited", f"{name} ended {who(events[0])}.", events, hint + KERNEL_LOG)
+
+
+def exited(log: JobLog) -> Diagnosis | None:
+    """A rank left with an error code, and had not itself complained of its peers."""
+    symptoms = network_symptoms(log)
+    complained = {event.rank for event in symptoms}
+    events = [
+        event
+        for event in log.of("exit")
+        if not _signal(event)
+        and symptoms
+        and not any(precedes(wait, event) for wait in log.of(*WAITS)[:99])
+        and (
+            all(precedes(event, symptom) for symptom in symptoms[:99])
+            or (event.rank is not None and not complained & {event.rank, None})
+        )
+    ]
+    if not events:
+        return None
+    summary = f"The first to leave was {who(events[0])}, with exit code {events[0].get('code')}."
+    return blame("not-fabric", "job.peer-exited", summary, events, "Read that rank's last output for why it left.")
+
+
+def cancelled(log: JobLog) -> Diagnosis | None:
+    symptoms = network_symptoms(log)[:999]
+    events = [e for e in log.of("cancelled") if not any(precedes(symptom, e) for symptom in symptoms)]
+    if lost := [event.get("lost") for event in events if event.get("lost")]:
+        summary = f"Slurm lost {lost[0]}. The log does not say whether it crashed or was cut off."
+        return Diagnosis("undetermined", "job.peer-exited", summary, events, [KERNEL_LOG], hosts=lost)
+    if not events or events[0].get("why") not in ("PREEMPTION", "JOB REQUEUE"):
+        return None
+    summary = f"Slurm ended the job ({events[0].get('why').lower()})."
+    return Diagnosis("not-fabric", "job.peer-exited", summary, events, ["Submit it again; sacct shows the reason."])
+
+
+def application_xid(log: JobLog) -> Diagnosis | None:
+    events = near_failure(log, [event for event in log.of("xid") if event.number("xid") in APPLICATION_XIDS])
+    if not events or not failures(log):
+        return None
+    ours = log.has_process(events[0].number("pid"))
+    return blame(
+        "not-fabric" if ours else "undetermined",
+        "job.peer-exited",
+        f"A GPU kernel of {who(events[0])} faulted (Xid {events[0].get('xid')}), which is most often the "
+        "application's bug and not the GPU's." + ("" if ours else " The logs do not show that it was this job's."),
+        events,
+        "Run again with CUDA_LAUNCH_BLOCKING=1 or compute-sanitizer. Suspect the GPU if other jobs fault on it too.",
+    )
+
+
+def _own_exceptions(log: JobLog) -> list[Event]:
+    return [event for event in log.of("exception") if not is_relayed(event)]
+
+
+def _crash(events: list[Event]) -> Diagnosis | None:
+    if not events:
+        return None
+    summary = f"An error of the application stopped {who(events[0])}."
+    return blame("not-fabric", "job.peer-exited", summary, events, "Mend the error in the first line above.")
+
+
+def _signal(ended: Event) -> int | None:
+    if name := ended.get("signal"):
+        return int(name) if name.isdigit() else _SIGNALS.get(name) or getattr(signal, name, signal.SIGTERM)
+    code = ended.number("code")
+    if code is None:
+        return signal.SIGTERM
+    return -code if code < 0 else code - 128 if 128 < code < 160 else None

@@ -1,0 +1,104 @@
+"""The TCP side: NCCL's bootstrap, PyTorch's store, and peers that hung up."""
+
+from __future__ import annotations
+
+import re
+
+from fabriccheck.triage.diagnosis import CHECK, DEBUG, KERNEL_LOG, Diagnosis, blame, distinct, name_ranks
+from fabriccheck.triage.events import Event, precedes
+from fabriccheck.triage.joblog import JobLog
+from fabriccheck.triage.symptoms import after_timeouts
+
+PICK_INTERFACE = "Set NCCL_SOCKET_IFNAME to an interface on which all nodes reach each other, and check firewalls."
+
+_PRIVATE_INTERFACE = re.compile(r"lo$|docker|virbr|br-|veth|cni|usb|idrac")
+_PRIVATE_ADDRESS = re.compile(r"127\.|169\.254\.|172\.17\.0\.1$|fe80:")
+_NO_PATH = re.compile(r"No route|unreachable|timed out|timeouts")
+
+
+def no_interface(log: JobLog) -> Diagnosis | None:
+    events = log.of("no_interface")
+    summary = "NCCL found no interface to start over: NCCL_SOCKET_IFNAME matches none that has an address."
+    return blame("fabric", "net.bootstrap", summary, events, PICK_INTERFACE, CHECK) if events else None
+
+
+def unreachable_socket(log: JobLog) -> Diagnosis | None:
+    late = set(map(id, after_timeouts(log, log.of("connect"))))
+    events = [event for event in log.of("connect") if id(event) not in late]
+    if events and (found := private_interface(log)):
+        found.evidence[:0] = events[:2]
+        return found
+    events = [
+        event
+        for event in events
+        if _NO_PATH.search(event.get("error")) or (_PRIVATE_ADDRESS.match(event.get("peer")) and len(log.hosts) > 1)
+    ]
+    if not events:
+        return None
+    peer = events[0].get("peer")
+    summary = f"NCCL could not open a TCP connection to {peer or 'a peer'} ({events[0].get('error').strip()})."
+    found = blame("fabric", "net.bootstrap", summary, events, PICK_INTERFACE, CHECK)
+    if peer and (owner := log.host_at(peer)) != peer:
+        found.hosts = distinct([owner, *found.hosts] if len(found.hosts) > 1 else [*found.hosts, owner])
+    return found
+
+
+def private_interface(log: JobLog) -> Diagnosis | None:
+    """A job of several nodes that never got started, over an interface that leads to no other node."""
+    events = [
+        event
+        for event in log.of("bootstrap")
+        if _PRIVATE_INTERFACE.match(event.get("interface")) or _PRIVATE_ADDRESS.match(event.get("address"))
+    ]
+    if not events or len(log.hosts) < 2 or log.completed:
+        return None
+    first = events[0]
+    summary = f"NCCL started over {first.get('interface')} ({first.get('address')}), which other nodes can't reach."
+    return blame("fabric", "net.bootstrap", summary, events, PICK_INTERFACE, CHECK)
+
+
+def peer_left(log: JobLog) -> Diagnosis | None:
+    refused = [event for event in log.of("connect") if re.search("refused|retries", event.get("error"))]
+    waits = log.of("timeout")[:99]
+    events = [event for event in log.of("closed") + refused if not any(precedes(wait, event) for wait in waits)]
+    if not events or log.of("gloo_timeout"):  # gloo closes its connections when it times out
+        return None
+    peers = distinct(log.host_at(event.get("peer")) for event in events[:64] if event.get("peer"))
+    peers = [peer for peer in peers if not peer.startswith("127.")]
+    complained = {event.rank for event in events + log.of("timeout")}
+    quiet = [] if None in complained else sorted(_all_ranks(log, events) - complained)
+    ranks = quiet if len(quiet) <= len(complained) else []
+    summary = f"A peer closed its connections: {name_ranks(ranks) if ranks else 'another rank'} had finished or died."
+    step = "See why that rank left. If it had finished, make all ranks run the same collectives to the end."
+    # A rank that fails on the fabric hangs up too, so NCCL's word counts only with the peer's own log at hand.
+    if (
+        any("gloo" in e.fields or "store" in e.fields for e in events)
+        or log.on_one_node()
+        or _heard(log, peers, events)
+    ):
+        return Diagnosis("not-fabric", "job.peer-exited", summary, events, [step, KERNEL_LOG], ranks, peers)
+    summary += " Its own log, which would say why, is not among these."
+    return Diagnosis("undetermined", "job.peer-exited", summary, events, [DEBUG, KERNEL_LOG], ranks, peers)
+
+
+def rendezvous(log: JobLog) -> Diagnosis | None:
+    events = log.of("rendezvous")
+    if not events:
+        return None
+    if any("root" in event.fields for event in events):
+        summary = "Ranks waited for a group's first rank to create a communicator, and it never did."
+        steps = ["See what that rank was doing: py-spy dump --pid PID", "Have all ranks create groups in one order."]
+        ranks = [] if any(event.rank == 0 for event in events) else [0]
+        return Diagnosis("not-fabric", "job.init-hang", summary, events, steps, ranks)
+    summary = "Not all ranks reached PyTorch's store, which comes before any RDMA: some never started or can't connect."
+    steps = ["Check that every node started, and can reach MASTER_ADDR on MASTER_PORT.", CHECK]
+    return Diagnosis("undetermined", "job.init-hang", summary, events, steps)
+
+
+def _all_ranks(log: JobLog, events: list[Event]) -> set[int]:
+    highest = max((event.rank or 0 for event in events), default=0)
+    return log.ranks | set(range(min(max(highest, log.size), 2 * len(events) + 1)))
+
+
+def _heard(log: JobLog, peers: list[str], events: list[Event]) -> bool:
+    return bool(peers) and peers[0] in log.hosts and (peers[0] != events[0].host or bool(log.completed))

@@ -1,0 +1,58 @@
+"""One account of a failure, with the lines that bear it out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Literal, TypeVar
+
+import msgspec
+
+from fabriccheck.text import listed
+from fabriccheck.triage.events import Event
+
+Verdict = Literal["fabric", "not-fabric", "undetermined", "no-failure"]
+T = TypeVar("T")
+
+# A step's {nodes} becomes the option that selects the hosts in question.
+CHECK = "Check the nodes and get their settings: fabriccheck run{nodes}"
+MEASURE = "Send real traffic between the nodes; a clean result rules the fabric out: fabriccheck run --active{nodes}"
+DEBUG = "Run again with NCCL_DEBUG=INFO, and give the output of every node."
+RECORD = (
+    "Turn on the flight recorder (TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1), "
+    "and give its dumps as JSON."
+)
+KERNEL_LOG = "Give the nodes' kernel logs too (journalctl -k): they show OOM kills, Xids and link events."
+
+
+class Diagnosis(msgspec.Struct):
+    verdict: Verdict
+    cause: str | None
+    summary: str
+    evidence: list[Event]  # the first is the one that places it in time
+    next: list[str]
+    ranks: list[int] = []
+    hosts: list[str] = []
+
+
+def distinct(items: Iterable[T | None]) -> list[T]:
+    return [item for item in dict.fromkeys(items) if item is not None]
+
+
+def blame(verdict: Verdict, cause: str | None, summary: str, events: list[Event], *steps: str) -> Diagnosis:
+    """A diagnosis whose suspects are the writers of its lines."""
+    ranks, hosts = distinct(event.rank for event in events), distinct(event.host for event in events)
+    return Diagnosis(verdict, cause, summary, list(events), list(steps), ranks, hosts)
+
+
+def who(event: Event) -> str:
+    if event.rank is None:
+        return f"a process on {event.host}" if event.host else "a process"
+    return f"rank {event.rank}" + (f" on {event.host}" if event.host else "")
+
+
+def where(event: Event) -> str:
+    return f"{event.get('dev')} on {event.host}" if event.get("dev") and event.host else event.host or "a node"
+
+
+def name_ranks(ranks: list[int]) -> str:
+    return ("rank " if len(ranks) == 1 else "ranks ") + listed(map(str, ranks))

@@ -1,0 +1,36 @@
+"""A line of a log that means something, and which of two came first."""
+
+from __future__ import annotations
+
+import msgspec
+
+CLOCK_SKEW = 2.0  # seconds; stamps closer than this don't order two lines
+
+
+class Event(msgspec.Struct, gc=False):
+    kind: str  # see wordings.py
+    fields: dict[str, str]
+    file: str
+    line: int
+    text: str = ""
+    host: str | None = None
+    rank: int | None = None
+    pid: int | None = None
+    gpu: int | None = None
+    label: int | None = None  # the launcher's number for the task, which may or may not be the rank
+    time: float | None = None  # seconds into the year, which most stamps leave out
+    uptime: float | None = None
+    kernel: bool = False
+
+    def get(self, name: str) -> str:
+        return self.fields.get(name, "")
+
+    def number(self, name: str) -> int | None:
+        return int(self.fields[name]) if name in self.fields else None
+
+
+def precedes(first: Event, second: Event) -> bool:
+    """True only where the logs show it. Kernel lines pasted into a job's log are in no order with it."""
+    if first.time is not None and second.time is not None and abs(first.time - second.time) > CLOCK_SKEW:
+        return first.time < second.time
+    return first.file == second.file and first.kernel == second.kernel and first.line < second.line

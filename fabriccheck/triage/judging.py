@@ -1,0 +1,122 @@
+"""Choosing among the diagnoses: the first cause, not the loudest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+
+from fabriccheck.triage.causes import connections, devices, processes, ranks, slow_paths, sockets
+from fabriccheck.triage.diagnosis import DEBUG, KERNEL_LOG, MEASURE, Diagnosis
+from fabriccheck.triage.events import precedes
+from fabriccheck.triage.joblog import JobLog
+from fabriccheck.triage.symptoms import WAITS, failures, network_symptoms
+
+Cause = Callable[[JobLog], Diagnosis | None]
+
+
+def _lost_traffic(log: JobLog) -> Diagnosis | None:
+    """Unanswered packets are a cause of their own only where no lost link or earlier desync explains them."""
+    found = connections.unanswered(log)
+    if found is None:
+        return None
+    if link := devices.link_event(log):
+        link.evidence += found.evidence[:2]
+        return link
+    teardown = any(precedes(wait, found.evidence[0]) for wait in log.of(*WAITS)[:99])
+    return None if teardown and any(_found(log, _DESYNCS)) else found
+
+
+def _stuck_start(log: JobLog) -> Diagnosis | None:
+    stuck = ranks.unfinished_init(log)
+    return stuck and (sockets.private_interface(log) or slow_paths.broken_rdma(log) or stuck)
+
+
+# Each of these fails a job by itself. The earliest wins; where the logs show no order, the first listed.
+_ROOTS: tuple[Cause, ...] = (
+    processes.gpu_fault,
+    processes.out_of_memory,
+    devices.port_down,
+    connections.mixed_link_layers,
+    devices.refused_call,
+    devices.unreadable_gids,
+    devices.fatal_port_counts,
+    connections.protection_error,
+    connections.wrong_length,
+    connections.refused_queue_pair,
+    sockets.no_interface,
+    slow_paths.no_network,
+    processes.misuse,
+    ranks.reported_mismatch,
+    processes.uncaught_exception,
+    processes.killed,
+    processes.cancelled,
+    _lost_traffic,
+    sockets.unreachable_socket,
+)
+_DESYNCS: tuple[Cause, ...] = (ranks.named_by_pytorch, ranks.out_of_step, ranks.behind)
+# Accounts of a failure that has no such root, from the most telling to the least.
+_ACCOUNTS: tuple[Cause, ...] = (
+    devices.link_event,
+    *_DESYNCS,
+    processes.application_xid,
+    processes.logged_exception,
+    processes.exited,
+    connections.other_completion,
+    sockets.private_interface,
+    slow_paths.broken_rdma,
+    devices.port_counts,
+    sockets.rendezvous,
+    sockets.peer_left,
+    ranks.unfinished_init,
+    ranks.waiting,
+    devices.other_call,
+)
+_SLOW: tuple[Cause, ...] = (slow_paths.sockets, slow_paths.lost_direct)
+_WITHOUT_ERROR: tuple[Cause, ...] = (devices.link_event, _stuck_start, *_SLOW)
+
+
+def judge(log: JobLog) -> tuple[Diagnosis, list[Diagnosis]]:
+    """The diagnosis, and what else is amiss."""
+    roots, slow = list(_found(log, _ROOTS)), list(_found(log, _SLOW))
+    if roots:
+        first = _earliest(roots)
+    elif failures(log):
+        first = _account(log) or _unexplained(log)
+    else:
+        first = next(_found(log, _WITHOUT_ERROR), None) or _no_failure(log)
+    return first, [other for other in roots + slow if other.summary != first.summary and other.cause != first.cause]
+
+
+def _found(log: JobLog, causes: Iterable[Cause]) -> Iterator[Diagnosis]:
+    return (diagnosis for cause in causes if (diagnosis := cause(log)))
+
+
+def _earliest(roots: list[Diagnosis]) -> Diagnosis:
+    leading = (root for root in roots if not any(precedes(other.evidence[0], root.evidence[0]) for other in roots))
+    return next(leading, roots[0])
+
+
+def _account(log: JobLog) -> Diagnosis | None:
+    """A traceback that may have been caught gives way to any other account that names a suspect."""
+    accounts = list(_found(log, _ACCOUNTS))
+    if accounts and accounts[0].verdict == "undetermined" and accounts[0].evidence[0].kind in ("exception", "xid"):
+        return next(
+            (account for account in accounts if account.ranks or account.verdict != "undetermined"), accounts[0]
+        )
+    return accounts[0] if accounts else None
+
+
+def _unexplained(log: JobLog) -> Diagnosis:
+    events = failures(log)
+    if not network_symptoms(log) and (ended := log.of("cancelled")):
+        why = ended[0].get("why").lower() or "cancelled"
+        summary = f"Slurm ended the job ({why}) before any error. The log does not show whether it was stuck."
+        return Diagnosis("undetermined", None, summary, ended, ["See whether it was still making progress.", MEASURE])
+    summary = "The job failed, and no line shows why."
+    return Diagnosis("undetermined", None, summary, events[:3] + log.of("warning")[:3], [DEBUG, KERNEL_LOG, MEASURE])
+
+
+def _no_failure(log: JobLog) -> Diagnosis:
+    networks = log.of("network")[:1]
+    summary = "These logs show no failure." + "".join(f" NCCL used the network {e.get('name')}." for e in networks)
+    steps = [] if log.hosts else ["If the job did fail or hang, give its stderr too. " + DEBUG]
+    return Diagnosis("no-failure", None, summary, networks, steps)

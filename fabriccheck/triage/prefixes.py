@@ -1,0 +1,70 @@
+"""Who wrote a line and when, from what NCCL, PyTorch, launchers and syslog put before the message."""
+
+from __future__ import annotations
+
+import re
+
+from fabriccheck.triage.events import Event
+
+_MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
+_DAYS_BEFORE = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334]
+_HOST = r"[A-Za-z0-9][\w.-]{0,252}"
+_NO_HOSTS = {"WARNING", "ERROR", "INFO", "DEBUG", "srun", "slurmstepd", "libibverbs", "NVRM", "kernel", "error"}
+
+_NCCL = re.compile(r":(\d{1,10}):\d+ \[(-?\d{1,3})\] ")
+_NCCL_HOST_REVERSED = re.compile(r"[A-Za-z0-9_.-]{1,253}")
+_RANK = re.compile(r"\[rank ?(\d{1,7})\]")
+_LABEL = re.compile(
+    r"^ *(\d{1,7}): "  # srun --label
+    r"|\[\d+,(\d{1,7})\]<std"  # mpirun --tag-output
+    r"|^\[(\d{1,7})\](?: |<std)"  # MPICH, Horovod
+    r"|\[default(\d{1,3})\]:"  # torchrun --tee
+)
+_LAUNCHER_HOST = re.compile(
+    rf"^\[pod/({_HOST})/"  # kubectl logs --prefix
+    r"|pid=\d+, ip=([\da-fA-F.:]+)\)"  # Ray
+    rf"|slurmstepd-({_HOST}):"
+    rf"|(?<![\w.:-])({_HOST}) kernel: "  # syslog, journalctl
+    rf"|^(?!\d+: )({_HOST})(?<!Error)(?<!Exception)(?<!Warning): "  # pdsh (and so DeepSpeed), clush
+)
+_CLOCK = re.compile(r"(\d\d):(\d\d):(\d\d)")
+_DATE = re.compile(
+    r"(?:\d{4}[-/](\d\d)[-/](\d\d)[ T,_]"
+    r"|\b[IWEF](\d\d?)(\d\d) "  # glog; PyTorch drops the month's leading zero
+    rf"|({'|'.join(_MONTHS)}) +(\d\d?) )$"
+)
+_UPTIME = re.compile(r"\[ *(\d{1,9}\.\d{6})\]")
+
+
+def read_prefix(event: Event, head: str) -> None:
+    """Fill in the event from the text before its message. Where writers ran into one line, the last one counts."""
+    if "NCCL" in head or " [" in head:
+        _read_nccl(event, head)
+    if "[rank" in head and (ranks := _RANK.findall(head)):
+        event.rank = int(ranks[-1])
+    if label := _LABEL.search(head):
+        event.label = int(label[label.lastindex or 0])
+    if event.host is None and (host := _LAUNCHER_HOST.search(head)):
+        name = host[host.lastindex or 0]
+        event.host = None if name in _NO_HOSTS else name
+    event.time = _time(head)
+    if event.kernel and (uptime := _UPTIME.search(head)):
+        event.uptime = float(uptime[1])
+
+
+def _read_nccl(event: Event, head: str) -> None:
+    matches = list(_NCCL.finditer(head))
+    if matches and (host := _NCCL_HOST_REVERSED.match(head[: matches[-1].start()][::-1])):
+        event.host = host[0][::-1].lstrip("._-") or None
+        event.pid, event.gpu = int(matches[-1][1]), int(matches[-1][2])
+
+
+def _time(head: str) -> float | None:
+    for clock in _CLOCK.finditer(head):
+        if date := _DATE.search(head, max(0, clock.start() - 12), clock.start()):
+            name, day = filter(None, date.groups())
+            month = int(name) if name.isdigit() else _MONTHS.index(name) + 1
+            hour, minute, second = map(int, clock.groups())
+            if 1 <= month <= 12:
+                return float((((_DAYS_BEFORE[month - 1] + int(day)) * 24 + hour) * 60 + minute) * 60 + second)
+    return None
