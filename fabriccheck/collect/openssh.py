@@ -28,14 +28,16 @@ class OpenSshTransport(ProcessTransport):
     def prepare(self, hosts: Sequence[Host]) -> None:
         super().prepare(hosts)
         self._ssh = require_program("ssh", "Install OpenSSH's client, or use --transport paramiko.")
-        self._line = launch_line(self.options)
+        self.line = launch_line(self.options)
         check_settings(hosts)
         self._tuning = {config: self._tune(config) for config in {host.ssh.config for host in hosts}}
 
     def open(self, links: Sequence[Link]) -> Stream:
         host = links[0].host
-        options = [*ssh_options(host.ssh, self.options), *self._tuning[host.ssh.config]]
-        return self.spawn([self._ssh, *options, "--", destination(host), self._line], links[0])
+        return self.spawn([self._ssh, *self.words_for(host.ssh), "--", destination(host), self.line], links[0])
+
+    def words_for(self, settings: SshSettings) -> list[str]:
+        return [*ssh_options(settings, self.options), *self._tuning[settings.config]]
 
     def _tune(self, config: str | None) -> list[str]:
         """Have ssh check its options once, and prefer a cheap key exchange unless the site has chosen its own."""

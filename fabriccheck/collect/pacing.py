@@ -14,7 +14,7 @@ class Pacing:
     """A dropped connection may be a busy jump host's doing or the node's own; only trying again tells which."""
 
     def __init__(self, fanout: int, timeout: float) -> None:
-        self._fanout = self._window = fanout
+        self._fanout = self.window = fanout
         self._timeout = timeout
         self._started: dict[str, float] = {}  # logins and surveys under way, oldest first
         self._progress = 0.0  # when a node last answered
@@ -22,18 +22,20 @@ class Pacing:
         self._drops: Counter[str] = Counter()
         self._strikes: Counter[str] = Counter()
 
-    def has_room(self) -> bool:
-        if len(self._started) < self._window:
-            return True
+    def room(self) -> int:
+        """How many more may start now."""
+        free = self._fanout - len(self._started)
+        if self.window == self._fanout:
+            return free
         recently = time.monotonic() - YOUNG
-        return len(self._started) < self._fanout and sum(t > recently for t in self._started.values()) < self._window
+        return max(0, min(free, self.window - sum(start > recently for start in self._started.values())))
 
     def started(self, name: str) -> None:
         self._started[name] = time.monotonic()
 
     def finished(self, name: str, *, well: bool) -> None:
         if self._started.pop(name, None) is not None and well:
-            self._window = min(self._fanout, self._window + 1)
+            self.window = min(self._fanout, self.window + 1)
             self._progress = time.monotonic()
             self._strikes.clear()
 
@@ -42,7 +44,7 @@ class Pacing:
         now = time.monotonic()
         self._strikes[name] += next(iter(self._started), name) == name  # no earlier login was in its way
         self._started.pop(name, None)
-        self._window = max(1, min(self._window - 1, len(self._started) + 1))
+        self.window = max(1, self.window - 1)
         self._drops[name] += 1
         pause = min(0.1 * 2 ** min(self._drops[name], 5), self._timeout / 8) * (0.5 + os.urandom(1)[0] / 512)
         stalled = now + pause - max(self._first_drop.setdefault(name, now), self._progress)

@@ -137,6 +137,7 @@ class Child:
             self._outputs[pipe](data)
         else:
             self._shut(pipe)
+            self._loop.post(partial(self._look_for_exit, again=False))
             self._loop.later(_POLL / 5, partial(self._look_for_exit, again=False))
 
     def _look_for_exit(self, *, again: bool = True) -> None:

@@ -40,7 +40,7 @@ class Round:
         self._sessions.on_event = self._on_event
         self._loop.later(0, self._tick)
         self._loop.turn()  # hear of the probes that have ended since the last round, to open them anew
-        for host in hosts:
+        for host in self._transport.order(hosts):
             if link := self._sessions.links.get(host.name):
                 self._ask(link, self._timeout or self._login_timeout)
             else:
@@ -60,11 +60,11 @@ class Round:
             self._loop.later(YOUNG / 4, self._tick)
 
     def _start_more(self) -> None:
-        if self._transport.broadcast and self._queue:
-            self._start(list(self._queue))
-            self._queue.clear()
-        while self._queue and self._pacing.has_room() and self._make_room():
-            self._start([self._queue.popleft()])
+        if not self._transport.broadcast:
+            while self._queue and self._pacing.room() and self._make_room():
+                self._start([self._queue.popleft()])
+        elif self._queue and self._pacing.room() >= min(len(self._queue), self._pacing.window / 2):
+            self._start([self._queue.popleft() for _ in range(min(len(self._queue), self._pacing.room()))])
 
     def _make_room(self) -> bool:
         if len(self._sessions.links) < self._capacity:

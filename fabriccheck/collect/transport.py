@@ -37,7 +37,7 @@ class Stream(Protocol):
 class Transport(ABC):
     """Starts `bundle.launch_words` on nodes. Its constructor raises InputError for options that can't work."""
 
-    broadcast = False  # one stream carries all the nodes, and each of them reads all that is sent
+    broadcast = False  # one stream carries up to `fanout` nodes, and each of them reads all that is sent
     files_per_node = 3  # descriptors that an open node takes here
     tasks_per_node = 1  # processes and threads, likewise
     own_env = False  # the NCCL variables that the probe inherits are the job's
@@ -52,6 +52,10 @@ class Transport(ABC):
     @abstractmethod
     def prepare(self, hosts: Sequence[Host]) -> None:
         """Check the options and read what all the nodes share, before any connection."""
+
+    def order(self, hosts: Sequence[Host]) -> Sequence[Host]:
+        """The order in which to start on the hosts."""
+        return hosts
 
     @abstractmethod
     def open(self, links: Sequence[Link]) -> Stream:

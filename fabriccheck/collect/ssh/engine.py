@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 import paramiko
+from paramiko.common import cMSG_CHANNEL_CLOSE
 
 _LOGGER = "fabriccheck.paramiko"
 logging.getLogger(_LOGGER).propagate = False  # it would print a traceback for each node that fails
@@ -25,6 +26,7 @@ class Engine(paramiko.Transport):
         sock.settimeout(None)  # paramiko would wake ten times a second for each open node
         self.banner_timeout = self.handshake_timeout = self.auth_timeout = self.channel_timeout = timeout
         self.packetizer.start_handshake = lambda timeout: None  # type: ignore[method-assign]  # a thread each time
+        self.packetizer.REKEY_BYTES = 1 << 35  # paramiko can deadlock if it rekeys while a jump host's tunnels close
         self.shown_key = b""
         self._order = order
         self._openers: dict[int, int] = {}  # channel -> thread
@@ -51,9 +53,11 @@ class Engine(paramiko.Transport):
     def tunnel(self, host: str, port: int) -> paramiko.Channel:
         """Many threads open tunnels at once, and paramiko keeps one error for all of them, without its reason."""
         try:
-            return self.open_channel("direct-tcpip", (host, port), ("127.0.0.1", 0))
+            channel = self.open_channel("direct-tcpip", (host, port), ("127.0.0.1", 0))
         except paramiko.SSHException as error:
             raise paramiko.SSHException(self._reasons.pop(threading.get_ident(), str(error))) from error
+        channel.transport = _LastWord(self)  # type: ignore[assignment]
+        return channel
 
     def _next_channel(self) -> int:
         number: int = super()._next_channel()  # type: ignore[misc]
@@ -85,6 +89,27 @@ class Engine(paramiko.Transport):
         channel.in_stderr_buffer = _Tap(stderr, lambda: None)  # type: ignore[assignment]
         channel.exec_command(line)
         return channel
+
+
+class _LastWord:
+    """A tunnel's view of its engine, which sends nothing after the tunnel's CLOSE.
+
+    paramiko lets one thread's data follow another's CLOSE, for which sshd ends the connection and all its tunnels.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._turn = threading.Lock()
+        self._closed = False
+
+    def _send_user_message(self, message: paramiko.Message) -> None:
+        with self._turn:
+            if not self._closed:
+                self._closed = message.asbytes().startswith(cMSG_CHANNEL_CLOSE)
+                self._engine._send_user_message(message)  # type: ignore[attr-defined]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._engine, name)
 
 
 class _Tap:

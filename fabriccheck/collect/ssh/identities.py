@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import io
 import os
 import socket
 import threading
@@ -11,6 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, load_pem_private_key
 from paramiko import AgentKey, ECDSAKey, Ed25519Key, Message, PasswordRequiredException, PKey, RSAKey, SSHException
 from paramiko.agent import AgentSSH
 from paramiko.pkey import PublicBlob
@@ -19,6 +21,7 @@ from fabriccheck.collect.ssh.host_keys import public_blob, read_certificate
 from fabriccheck.collect.ssh.targets import Credentials
 from fabriccheck.errors import InputError
 
+_LARGEST_KEY = 1 << 16
 _UNREADABLE = (SSHException, UnsupportedAlgorithm, ValueError, TypeError, LookupError, AssertionError)
 
 
@@ -113,16 +116,21 @@ class Keyring:
 
 
 def _read_private(path: str) -> PKey | str:
+    try:
+        with open(path, "rb") as file:
+            text = file.read(_LARGEST_KEY)
+    except OSError as error:
+        return f"can't be read: {error.strerror}"
+    if b"BEGIN PRIVATE KEY" in text:  # PKCS #8, which OpenSSH reads and paramiko does not
+        with suppress(*_UNREADABLE):
+            text = load_pem_private_key(text, None).private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
     for kind in (Ed25519Key, ECDSAKey, RSAKey):
         try:
-            key = kind.from_private_key_file(path)
+            return kind.from_private_key(io.StringIO(text.decode()))
         except PasswordRequiredException:
             return "needs a passphrase"
-        except OSError as error:
-            return f"can't be read: {error.strerror}"
         except _UNREADABLE:
             continue
-        return key
     return "is not a private key that paramiko can read (--transport ssh may)"
 
 
@@ -133,7 +141,7 @@ def _public_half(path: str) -> bytes:
 def _read_public(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            return b64decode(file.readline(65536).split()[1], validate=True) if file.peek(1)[:1] != b"-" else b""
+            return b64decode(file.readline(_LARGEST_KEY).split()[1], validate=True) if file.peek(1)[:1] != b"-" else b""
     except (OSError, ValueError, IndexError):
         return b""
 
