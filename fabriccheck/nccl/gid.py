@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Literal, NamedTuple
+from typing import Literal
+
+import msgspec
 
 from fabriccheck.facts.rdma import Gid, Port
 from fabriccheck.nccl import releases
@@ -16,7 +18,7 @@ from fabriccheck.topology.addresses import Subnet, around, family, number
 How = Literal["default", "pinned", "scanned", "fallback", "aborts", "crashes"]
 
 
-class Pick(NamedTuple):
+class Pick(msgspec.Struct, frozen=True):
     index: int
     gid: Gid | None  # None for an empty slot
     how: How

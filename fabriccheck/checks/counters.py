@@ -1,0 +1,149 @@
+"""port.errors: telling a sick link from an old total."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fabriccheck.checks.base import DISRUPTS, Blind, Fault, Said, cluster_check
+from fabriccheck.fabric.cluster import Cluster
+from fabriccheck.fabric.member import Nic
+from fabriccheck.facts.node import Node
+from fabriccheck.text import listed
+
+DAY = 86_400
+TIMES_ITS_PEERS = 10
+
+
+class Limit(NamedTuple):
+    total: int  # since boot, and per day of uptime too
+    growth: int  # since an earlier reading, and per day since then too
+    per_day: float  # the rate below which a total is only old
+    of_link: bool  # the link's own health; else the transport's, which a peer or a crashed job can raise too
+
+
+FLAPS = Limit(total=10, growth=1, per_day=1, of_link=True)
+RETRAINS = Limit(total=20, growth=3, per_day=5, of_link=True)
+BAD_PACKETS = Limit(total=1000, growth=100, per_day=1000, of_link=True)
+LOSSES = Limit(total=100_000, growth=10_000, per_day=86_400, of_link=False)  # one a second
+GIVING_UP = Limit(total=1000, growth=100, per_day=100, of_link=False)
+
+LIMITS = {
+    "link_downed": FLAPS,
+    "carrier_changes": Limit(total=20, growth=2, per_day=2, of_link=True),  # a flap is two changes
+    **dict.fromkeys(
+        ("link_error_recovery", "local_link_integrity_errors", "excessive_buffer_overrun_errors"), RETRAINS
+    ),
+    **dict.fromkeys(("symbol_error", "port_rcv_errors", "rx_icrc_encapsulated"), BAD_PACKETS),
+    **dict.fromkeys(
+        ("local_ack_timeout_err", "packet_seq_err", "out_of_sequence", "port_xmit_discards"), LOSSES
+    ),  # mlx5
+    **dict.fromkeys(("to_retransmits", "seq_err_naks_rcvd", "oos_drop_count", "rx_roce_discards"), LOSSES),  # bnxt_re
+    **dict.fromkeys(("req_rx_pkt_seq_err", "resp_rx_outouf_seq", "tx_rdma_ack_timeout"), LOSSES),  # ionic
+    **dict.fromkeys(("ip4InDiscards", "rx_drops", "rx_err_pkt", "tx_err_pkt"), LOSSES),  # irdma, efa, hns
+    **dict.fromkeys(("rcvd_seq_err", "out_of_seq_request"), LOSSES),  # rxe
+    **dict.fromkeys(("req_transport_retries_exceeded", "max_retry_exceeded", "unrecoverable_err"), GIVING_UP),
+    **dict.fromkeys(
+        ("req_tx_retry_excd_err", "retry_exceeded_err", "rdma_read_wr_err", "rdma_write_wr_err"), GIVING_UP
+    ),
+}
+# InfiniBand's counters stop at the top of their few bits, which hides how fast they rose.
+CEILINGS = {
+    **dict.fromkeys(("local_link_integrity_errors", "excessive_buffer_overrun_errors"), 15),
+    **dict.fromkeys(("link_downed", "link_error_recovery"), 255),
+    **dict.fromkeys(("symbol_error", "port_rcv_errors", "port_xmit_discards"), 65535),
+}
+
+
+class Reading(NamedTuple):
+    nic: Nic
+    node: Node
+    counter: str
+    value: int
+    seconds: float | None
+    grown: bool
+
+
+@cluster_check("port.errors", "warning", "node")
+def errors(cluster: Cluster) -> Said:
+    """A fabric port flaps or counts errors.
+
+    An old total is no fault. With an earlier reading from the same boot (a second `--from` snapshot, or the prolog's
+    last), what counts is growth. Without one, a counter must be large, large for the node's uptime, and ten times
+    the median of its peers'. Link counters are the same for all drivers; retransmission and drop counters are known
+    for mlx5, bnxt_re, ionic, irdma, efa, hns and rxe.
+    """
+    nics = [nic for nic in cluster.fabric_nics() if nic.wired]
+    for member in {nic.member: None for nic in nics if nic.port.counters is None}:
+        yield Blind(member, "a port's counters could not be read", "Containers lack them: run on the host.")
+    readings = [reading for nic in nics for reading in _readings(nic)]
+    medians = _medians(readings, nics)
+    raised: dict[tuple[Nic, str], list[Reading]] = {}
+    for reading in readings:
+        if _is_high(reading) and reading.value >= TIMES_ITS_PEERS * medians[_among(reading)]:
+            raised.setdefault((reading.nic, reading.node.name), []).append(reading)
+    for (nic, name), high in raised.items():
+        if any(LIMITS[reading.counter].of_link for reading in high):
+            summary = "A fabric link flaps or corrupts packets, so jobs stall or die at random"
+            fix, remedy = f"Clean or replace the cable and its modules {DISRUPTS}.", None
+        else:
+            summary = "A fabric port loses far more packets than its peers"
+            fix, remedy = "Look at its switch port's drops, and at PFC and ECN along its path.", "fabric"
+        values = listed(f"{reading.counter} {'+' * reading.grown}{reading.value:,}" for reading in high)
+        evidence = f"{nic.label}: {values}{_period(high[0])}"
+        yield Fault(nic.member, (nic.id,), summary, evidence, fix, only=(name,)).but(remedy=remedy)
+
+
+def _readings(nic: Nic) -> Iterator[Reading]:
+    """Those large enough to matter. This is the one loop over every port of every node, so it is kept lean."""
+    links = [link.name for link in nic.member.facts.links or ()]
+    link_index = links.index(nic.link.name) if nic.link and nic.kind == "RoCE" else None
+    for node in nic.member.nodes:
+        assert node.facts
+        counters = [item for item in (nic.on(node)[1].counters or {}).items() if item[1] and item[0] in LIMITS]
+        if link_index is not None and node.facts.links:
+            counters.append(("carrier_changes", node.facts.links[link_index].carrier_changes or 0))
+        before = node.earlier.ports.get(nic.id) if node.earlier else None
+        for counter, value in counters:
+            if before is not None and node.earlier and value >= before.get(counter, value + 1):
+                seconds = node.facts.uptime and node.facts.uptime - node.earlier.uptime
+                yield Reading(nic, node, counter, value - before[counter], seconds, True)
+            elif value * TIMES_ITS_PEERS > 2 * LIMITS[counter].total:
+                yield Reading(nic, node, counter, value, node.facts.uptime, False)
+
+
+def _is_high(reading: Reading) -> bool:
+    limit = LIMITS[reading.counter]
+    if not reading.grown and reading.value == CEILINGS.get(reading.counter):
+        return limit.of_link
+    large = reading.value >= (limit.growth if reading.grown else limit.total)
+    return large and reading.seconds is not None and reading.value * DAY >= limit.per_day * reading.seconds
+
+
+def _among(reading: Reading) -> tuple[str | None, str, bool]:
+    return reading.nic.device.driver, reading.counter, reading.grown
+
+
+def _medians(readings: list[Reading], nics: list[Nic]) -> dict[tuple[str | None, str, bool], int]:
+    """The lower median over the ports of one driver, of which those with no reading count as 0."""
+    ports: Counter[str | None] = Counter()
+    for nic in nics:
+        ports[nic.device.driver] += nic.member.weight
+    values: dict[tuple[str | None, str, bool], list[int]] = {}
+    for reading in readings:
+        values.setdefault(_among(reading), []).append(reading.value)
+    medians = {}
+    for key, seen in values.items():
+        middle = ports[key[0]] // 2
+        lone = ports[key[0]] == 1
+        medians[key] = sorted(seen, reverse=True)[middle] if middle < len(seen) and not lone else 0
+    return medians
+
+
+def _period(reading: Reading) -> str:
+    if not reading.seconds:
+        return ""
+    hours = reading.seconds / 3600
+    span = f"{hours / 24:.0f} days" if hours >= 48 else f"{hours:.0f} hours" if hours >= 2 else f"{hours * 60:.0f} min"
+    return f" in {span}" + " of uptime" * (not reading.grown)

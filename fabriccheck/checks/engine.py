@@ -1,0 +1,110 @@
+"""Running the checks: consequences yield to their causes, and releases are weighed against each other."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from fabriccheck.checks.base import Blind, Check, Fault, Said
+from fabriccheck.checks.catalog import matches
+from fabriccheck.checks.findings import RANK, Remedy, Severity
+from fabriccheck.checks.gaps import missing_facts
+from fabriccheck.fabric.cluster import Cluster
+from fabriccheck.fabric.member import Member
+from fabriccheck.fabric.plan import Scene
+from fabriccheck.nccl.releases import Release, label
+
+Place = tuple[str, Member, tuple[str, ...], str, tuple[str, ...] | None]
+
+
+class Judged(msgspec.Struct):
+    check: str
+    fault: Fault
+    severity: Severity
+    remedy: Remedy
+    releases: str | None = None
+
+    @property
+    def place(self) -> Place:
+        return self.check, self.fault.member, self.fault.where, self.fault.summary, self.fault.only
+
+
+class Judge:
+    def __init__(self, cluster: Cluster, checks: Iterable[Check]) -> None:
+        self._checks = list(checks)
+        self._gaps = {member: gaps for member in cluster.members if (gaps := missing_facts(member))}
+        self.blind: dict[tuple[str, Blind], None] = {}  # by check id, in order
+        self._standing = [
+            judged
+            for check in self._checks
+            if check.of_cluster
+            for judged in self._hear(check, check.of_cluster(cluster))
+        ]
+
+    def verdicts(self, scenes: Sequence[Scene]) -> list[Judged]:
+        """A fault is an error only if it is one in every release."""
+        heard: dict[Place, list[tuple[Judged, list[Release]]]] = {}
+        for scene in scenes:
+            for judged in _causes([*map(msgspec.structs.replace, self._standing), *self._of_job(scene)]):
+                heard.setdefault(judged.place, []).append((judged, scene.releases))
+        every = [release for scene in scenes for release in scene.releases]
+        return [_across_releases(cases, every) for cases in heard.values()]
+
+    def _of_job(self, scene: Scene) -> list[Judged]:
+        found = [judged for check in self._checks if check.of_job for judged in self._hear(check, check.of_job(scene))]
+        for judged in found:
+            by_selection = judged.check.startswith(("gid.", "hca.")) and judged.check != "gid.missing"
+            if (
+                by_selection
+                and judged.severity == "error"
+                and scene.plans[judged.fault.member].network.kind == "plugin"
+            ):
+                judged.severity = "warning"  # the plugin may choose otherwise
+        return found
+
+    def _hear(self, check: Check, said: Said) -> list[Judged]:
+        lacking = {m: gaps[need] for m, gaps in self._gaps.items() for need in reversed(check.needs) if need in gaps}
+        self.blind.update(dict.fromkeys((check.id, blind) for blind in lacking.values()))
+        found = []
+        for word in said:
+            if word.member in lacking:
+                continue
+            if isinstance(word, Blind):
+                self.blind[check.id, word] = None
+            else:
+                found.append(Judged(check.id, word, word.severity or check.severity, word.remedy or check.remedy))
+        return found
+
+
+def _causes(found: list[Judged]) -> list[Judged]:
+    """Drop each consequence, and give its severity to its cause."""
+    explaining: dict[Member, list[Judged]] = {}
+    for judged in found:
+        if judged.fault.explains or judged.fault.explains_node:
+            explaining.setdefault(judged.fault.member, []).append(judged)
+    pairs = [(judged, [c for c in explaining.get(judged.fault.member, ()) if _explains(c, judged)]) for judged in found]
+    for _ in range(2):  # a cause may itself be a consequence
+        for judged, causes in pairs:
+            for cause in causes:
+                cause.severity = max(cause.severity, judged.severity, key=RANK.__getitem__)
+    return [judged for judged, causes in pairs if not causes]
+
+
+def _explains(cause: Judged, other: Judged) -> bool:
+    if cause.check == other.check or (other.check == "gid.missing" and cause.check.startswith("nccl.")):
+        return False
+    same_place = not set(cause.fault.where).isdisjoint(other.fault.where)
+    return matches(other.check, cause.fault.explains_node) or (
+        same_place and matches(other.check, cause.fault.explains)
+    )
+
+
+def _across_releases(cases: list[tuple[Judged, list[Release]]], every: list[Release]) -> Judged:
+    worst = max(reversed(cases), key=lambda case: RANK[case[0].severity])[0]
+    holds = {release for _, releases in cases for release in releases}
+    if len(holds) < len(every):
+        worst.releases = label(holds, every)
+    if worst.severity == "error" and (worst.releases or any(judged.severity != "error" for judged, _ in cases)):
+        worst.severity = "warning"
+    return worst

@@ -1,0 +1,169 @@
+"""gpu.*: the GPUs, and their direct path to the fabric."""
+
+from __future__ import annotations
+
+from fabriccheck.checks.base import (
+    DISRUPTS,
+    UNTIL_REBOOT,
+    USE_THE_SETTINGS,
+    Blind,
+    Fault,
+    Said,
+    cluster_check,
+    job_check,
+)
+from fabriccheck.checks.gaps import LOOK_AGAIN, missing_facts
+from fabriccheck.fabric.cluster import Cluster
+from fabriccheck.fabric.member import Member, Nic
+from fabriccheck.fabric.plan import Plan, Scene
+from fabriccheck.fabric.votes import census
+from fabriccheck.facts.machine import PciDevice
+from fabriccheck.nccl.layout import DEFAULT_TOPOLOGY_FILE, Distance
+from fabriccheck.text import counted, listed
+
+NO_NIC_IN_REACH = "A GPU has no fabric NIC within GPUDirect's reach, so its traffic takes a slower path"
+
+
+@job_check("gpu.affinity", "warning", "node", "pci")
+def affinity(scene: Scene) -> Said:
+    """A GPU has no NIC within GPUDirect's reach, as NCCL sees it.
+
+    NCCL uses GPUDirect RDMA only where GPU and NIC meet below the CPU (PIX or PXB), unless NCCL_NET_GDR_LEVEL says
+    otherwise. Further apart, the data goes through another GPU or through host memory.
+
+    A virtual machine often hides its PCI tree, from NCCL too. Its provider's NCCL_TOPO_FILE puts it back, and is read
+    here as NCCL reads it. EFA's plugin brings its own topology and is not judged.
+    """
+    for member, plan in scene.plans.items():
+        nics = _verbs_ports(member)
+        if not nics or not member.gpus:
+            continue
+        if not all(nic.pci for nic in nics):
+            yield Blind(member, "a fabric NIC's place in the PCI tree is unknown", LOOK_AGAIN)
+            continue
+        usual_reach = max(plan.reach, Distance.PXB)
+        far = [gpu for gpu in member.gpus if _distance(gpu, nics) > usual_reach]
+        if len(far) == len(member.gpus) and member.facts.system.virtual:
+            yield _hidden_tree(member)
+            continue
+        for gpu in member.gpus:
+            if gpu in far:
+                yield _far_gpu(member, gpu, nics)
+            elif plan.picks and (barred := _barred_by(plan, gpu, nics)):
+                evidence = f"{member.gpu_name(gpu)}: {barred}"
+                otherwise = "Remove the setting that the evidence names."
+                fault = Fault(member, (gpu.address,), NO_NIC_IN_REACH, evidence, USE_THE_SETTINGS, otherwise=otherwise)
+                yield fault.but(remedy="settings")
+
+
+@job_check("gpu.direct", "warning", "node", "pci")
+def direct(scene: Scene) -> Said:
+    """NCCL would find no way to register GPU memory with the NIC.
+
+    GPUDirect RDMA needs a peer memory module that this release looks for, or dmabuf. Without either, NCCL copies
+    through host memory without a word, at a fraction of the rate. On NVIDIA, dmabuf takes the open kernel module and
+    Linux 5.12. On AMD it takes a kernel built for it and NCCL_DMABUF_ENABLE=1.
+    """
+    summary = "GPUDirect RDMA is off, so NCCL silently copies through host memory"
+    for member, plan in scene.plans.items():
+        if not member.gpus or not _verbs_ports(member):
+            continue
+        system, where = member.facts.system, tuple(gpu.address for gpu in member.gpus)
+        seen = f"peer memory that this release detects (the node has {listed(system.peer_memory or ['none'])})"
+        if plan.gpudirect == "unknown":
+            fix = "Load the GPU driver, or look for GDRDMA in a job's log with NCCL_DEBUG=INFO."
+            yield Blind(member, "the GPU driver's support for dmabuf could not be told", fix)
+        elif plan.gpudirect == "dmabuf-off":
+            evidence = f"no {seen}, and dmabuf needs NCCL_DMABUF_ENABLE=1"
+            yield Fault(member, where, summary, evidence, USE_THE_SETTINGS, remedy="settings")
+        elif plan.gpudirect == "none" and member.rccl:
+            fix = f"Install ROCm's amdgpu module after the NIC's RDMA drivers, and reboot {DISRUPTS}."
+            yield Fault(member, where, summary, f"no {seen}, and no dmabuf", fix)
+        elif plan.gpudirect == "none":
+            why = f"Linux {system.kernel} is too old" if system.nvidia_open else "NVIDIA's module is not the open one"
+            fix = (
+                f"Load nvidia_peermem {UNTIL_REBOOT} and list it in /etc/modules-load.d, or move to NVIDIA's open "
+                "kernel module on Linux 5.12 or later."
+            )
+            command = None if system.peer_memory else "modprobe nvidia_peermem"
+            if system.peer_memory:
+                fix = "Use another NCCL release, or NVIDIA's open kernel module on Linux 5.12 or later."
+            yield Fault(member, where, summary, f"no {seen}; no dmabuf, as {why}", fix, command=command)
+
+
+@cluster_check("gpu.missing", "error", "node", "pci")
+def missing(cluster: Cluster) -> Said:
+    """A GPU that like nodes have is absent.
+
+    Like nodes have the same DMI product and GPU model. A GPU also counts as lost when it no longer answers on the bus,
+    or has no driver while the others have. The inventory can pin the count, under `expect`.
+    """
+    summary = "A GPU is missing"
+    fix = f"Look for Xid 79 or PCIe errors in the kernel log, and power-cycle the node {DISRUPTS}."
+    for likes in cluster.likes:
+        known = [member for member in likes if "pci" not in missing_facts(member)]
+        count, places = census({member: [gpu.address for gpu in member.gpus] for member in known})
+        for member in known:
+            wanted, whose = (
+                (count, "like nodes have") if member.expected.gpus is None else (member.expected.gpus, "expected")
+            )
+            absent = sorted(places - {gpu.address for gpu in member.gpus})
+            if len(member.gpus) < wanted:
+                evidence = (
+                    f"{counted(len(member.gpus), 'GPU')}, {whose} {wanted}"
+                    + f"; none at {listed(absent)}" * bool(absent)
+                )
+                yield Fault(member, tuple(absent), summary, evidence, fix, explains_node=("rail.order", "pcie.link"))
+            bound = sum(bool(gpu.driver) for gpu in member.gpus)
+            for gpu in member.gpus:
+                if not gpu.responding or (not gpu.driver and 2 * bound > len(member.gpus)):
+                    state = "has no driver, unlike the others" if gpu.responding else "has fallen off the bus"
+                    yield Fault(member, (gpu.address,), summary, f"{gpu.address} {state}", fix, explains=("pcie.link",))
+
+
+def _verbs_ports(member: Member) -> list[Nic]:
+    return [nic for nic in member.fabric if nic.kind in ("RoCE", "InfiniBand")]
+
+
+def _distance(gpu: PciDevice, nics: list[Nic]) -> Distance:
+    return min((nic.member.layout.distance(gpu.address, nic.device.pci or "") for nic in nics), default=Distance.SYS)
+
+
+def _barred_by(plan: Plan, gpu: PciDevice, nics: list[Nic]) -> str | None:
+    """The setting that keeps a GPU from a NIC that is near it."""
+    if _distance(gpu, nics) > plan.reach:
+        return f"{plan.origin('NCCL_NET_GDR_LEVEL')} rules out its NIC, which is at {_distance(gpu, nics).name}"
+    near = [nic for nic in nics if nic.active and _distance(gpu, [nic]) <= plan.reach]
+    if near and not any(nic in plan.picks for nic in near) and plan.env.get("NCCL_IB_HCA"):
+        return f"NCCL_IB_HCA leaves out its NIC, {near[0].label}"
+    return None
+
+
+def _far_gpu(member: Member, gpu: PciDevice, nics: list[Nic]) -> Fault:
+    distance = _distance(gpu, nics)
+    across = "on the other CPU" if distance == Distance.SYS else "across the CPU"
+    return Fault(
+        member,
+        (gpu.address,),
+        NO_NIC_IN_REACH,
+        f"{member.gpu_name(gpu)} ({gpu.address}): the nearest is {across} ({distance.name})",
+        f"Fit a fabric NIC below the GPU's PCIe switch {DISRUPTS}; `fabriccheck show topo` shows where each one is. "
+        "On a board without switches, measure whether NCCL_NET_GDR_LEVEL=PHB helps.",
+    )
+
+
+def _hidden_tree(member: Member) -> Fault:
+    path = member.topology_file
+    if member.layout.file_problem:
+        state = f"{path} is of no use: {member.layout.file_problem}"
+    elif dict(member.facts.context.files or ()).get(path) is not None:
+        state = f"{path} puts no NIC near these GPUs"
+    else:
+        state = "NCCL_TOPO_FILE is not set" if path == DEFAULT_TOPOLOGY_FILE else f"there is no readable {path}"
+    return Fault(
+        member,
+        tuple(gpu.address for gpu in member.gpus),
+        "The virtual machine hides its PCI tree, so NCCL cannot pair GPUs with NICs and turns GPUDirect RDMA off",
+        f"no GPU shares a switch with a NIC, and {state}",
+        "Set NCCL_TOPO_FILE to the provider's topology file for this machine type.",
+    )
