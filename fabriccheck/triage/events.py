@@ -15,6 +15,7 @@ class Event(msgspec.Struct, gc=False):
     text: str = ""
     host: str | None = None
     rank: int | None = None
+    member: int | None = None  # its rank within the communicator or process group
     pid: int | None = None
     gpu: int | None = None
     label: int | None = None  # the launcher's number for the task, which may or may not be the rank

@@ -21,7 +21,18 @@ _LIMITS = {
     **dict.fromkeys(("devices", "bootstrap", "network", "channel", "closed", "completion"), 8192),
     **dict.fromkeys(("warning", "failure", "direct_on"), 100),
 }
-_PER_HOST = {"devices", "bootstrap", "network", "setting", "provider", "no_device", "queue_pair", "async", "warning"}
+_PER_HOST = {
+    "devices",
+    "bootstrap",
+    "network",
+    "setting",
+    "provider",
+    "no_device",
+    "socket_list",
+    "queue_pair",
+    "async",
+    "warning",
+}
 _PER_GPU = {"channel", "direct_off", "direct_on"}
 _ONCE = {"nodes", "world"}
 
@@ -38,6 +49,7 @@ class JobLog:
         self.size = 0  # of the largest communicator
         self.pending: dict[tuple[str | None, int | None, str], Event] = {}  # inits that have not completed
         self.completed: set[str] = set()  # ids of the communicators that completed on some rank
+        self.destroyed = False  # a communicator was shut down in good order
         self._events: defaultdict[str, dict[object, Event]] = defaultdict(dict)
         self._fields: defaultdict[str, dict[object, dict[str, str]]] = defaultdict(dict)
         self._quoted: Counter[object] = Counter()
@@ -93,6 +105,7 @@ class JobLog:
         """Give each event the rank and host that other lines reveal."""
         if any("local" in event.fields for event in self.of("exit")) and len(self.hosts) != 1:
             self._labels_are_ranks = False  # a task is then a torchrun agent
+        self._drop_unmarked_copies()
         events = [event for kept in self._events.values() for event in kept.values()]
         hosts_by_file = {file: self._host_of_file(file) for file in self.files}
         for event in events:
@@ -106,11 +119,19 @@ class JobLog:
             if event.host is None:
                 event.host = self.host_of(event.rank)
 
+    def _drop_unmarked_copies(self) -> None:
+        """A dying rank prints its time-out again with only its number in the group, which would pass for a rank."""
+        kept = self._events["timeout"]
+        marked = {hash((event.member, *event.fields.items())) for event in kept.values() if event.rank is not None}
+        for key in [key for key, event in kept.items() if event.rank is None]:
+            if hash((kept[key].member, *kept[key].fields.items())) in marked:
+                del kept[key]
+
     def _infer_rank(self, event: Event) -> int | None:
         if (rank := self._rank_of.get((event.host, event.number("pid") or event.pid))) is not None:
             return rank
-        if event.kind in ("timeout", "progress") and "member" in event.fields:
-            return event.number("member")
+        if event.member is not None:
+            return event.member
         if self._labels_are_ranks and not event.kernel:
             return event.number("task") if "task" in event.fields else event.label
         return None
@@ -124,6 +145,8 @@ class JobLog:
         return named.pop() if len(named) == 1 else None
 
     def _learn_origin(self, event: Event) -> None:
+        if "member" in event.fields:
+            event.member = int(event.fields.pop("member"))
         event.host = event.fields.pop("host", event.host) if event.kind != "summary_host" else event.host
         if event.kind != "summary_rank" and "rank" in event.fields:  # the line speaks of another process
             event.rank, event.pid, event.label = int(event.fields.pop("rank")), None, None
@@ -142,10 +165,12 @@ class JobLog:
 
     def _keep(self, event: Event) -> bool:
         kind, kept = event.kind, self._events[event.kind]
-        signature = (kind, *(item for item in event.fields.items() if item[0] != "member"))
+        signature = (kind, *event.fields.items())
         key = hash((signature, _source(event)))
         if key in kept:
-            if kind in ("link", "async"):  # a link's last change matters as much as its first
+            if (
+                kind in ("link", "async") and event.file == kept[key].file
+            ):  # a link's last change matters as much as its first
                 kept[key, "again"] = event
             return False
         shared = self._fields[kind]
@@ -154,14 +179,13 @@ class JobLog:
             return False
         if len(shared) < MOST_QUOTED or signature in shared:
             self._quoted[signature] += 1
-            known = shared.setdefault(signature, event.fields)
-            event.fields = known if known == event.fields else event.fields
+            event.fields = shared.setdefault(signature, event.fields)
         event.text = event.text[:LONGEST_QUOTE] if 0 < self._quoted[signature] <= QUOTED else ""
         kept[key] = event
         return True
 
     def _add_init(self, event: Event) -> bool:
-        size, member, key = int(event.get("size")), int(event.get("member")), (event.host, event.pid, event.get("comm"))
+        size, member, key = int(event.get("size")), event.member or 0, (event.host, event.pid, event.get("comm"))
         if size > self.size:  # ranks are numbered as in the largest communicator
             self.size = size
             self._rank_of.clear()
@@ -170,6 +194,7 @@ class JobLog:
         if size == self.size and event.host and member < MOST_RANKS:
             self._host_of[member] = event.host
         if event.get("step") != "Init START":
+            self.destroyed |= event.get("step") == "Destroy COMPLETE"
             if event.get("step") != "Abort COMPLETE":
                 self.pending.pop(key, None)
             if len(self.completed) < MOST_RANKS and event.get("step") == "Init COMPLETE":
@@ -212,4 +237,4 @@ def _source(event: Event) -> object:
         return event.host
     if event.kind in _PER_GPU:
         return event.host, event.gpu
-    return event.host, event.rank, event.pid, event.label, event.get("member"), event.file
+    return event.host, event.rank, event.pid, event.label, event.member, event.file

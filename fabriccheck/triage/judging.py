@@ -8,20 +8,22 @@ from fabriccheck.triage.causes import connections, devices, processes, ranks, sl
 from fabriccheck.triage.diagnosis import DEBUG, KERNEL_LOG, MEASURE, Diagnosis
 from fabriccheck.triage.events import precedes
 from fabriccheck.triage.joblog import JobLog
-from fabriccheck.triage.symptoms import WAITS, failures, network_symptoms
+from fabriccheck.triage.symptoms import SAMPLE, WAITS, failures
 
 Cause = Callable[[JobLog], Diagnosis | None]
 
 
 def _lost_traffic(log: JobLog) -> Diagnosis | None:
-    """Unanswered packets are a cause of their own only where no lost link or earlier desync explains them."""
+    """Unanswered packets are a cause of their own only where no lost link, exit or desync explains them."""
     found = connections.unanswered(log)
     if found is None:
         return None
     if link := devices.link_event(log):
         link.evidence += found.evidence[:2]
         return link
-    teardown = any(precedes(wait, found.evidence[0]) for wait in log.of(*WAITS)[:99])
+    if (left := processes.exited(log)) and precedes(left.evidence[0], found.evidence[0]):
+        return None
+    teardown = any(precedes(wait, found.evidence[0]) for wait in log.of(*WAITS)[:SAMPLE])
     return None if teardown and any(_found(log, _DESYNCS)) else found
 
 
@@ -61,6 +63,7 @@ _ACCOUNTS: tuple[Cause, ...] = (
     processes.logged_exception,
     processes.exited,
     connections.other_completion,
+    connections.other_transport_error,
     sockets.private_interface,
     slow_paths.broken_rdma,
     devices.port_counts,
@@ -69,6 +72,7 @@ _ACCOUNTS: tuple[Cause, ...] = (
     ranks.unfinished_init,
     ranks.waiting,
     devices.other_call,
+    processes.stopped,
 )
 _SLOW: tuple[Cause, ...] = (slow_paths.sockets, slow_paths.lost_direct)
 _WITHOUT_ERROR: tuple[Cause, ...] = (devices.link_event, _stuck_start, *_SLOW)
@@ -107,10 +111,6 @@ def _account(log: JobLog) -> Diagnosis | None:
 
 def _unexplained(log: JobLog) -> Diagnosis:
     events = failures(log)
-    if not network_symptoms(log) and (ended := log.of("cancelled")):
-        why = ended[0].get("why").lower() or "cancelled"
-        summary = f"Slurm ended the job ({why}) before any error. The log does not show whether it was stuck."
-        return Diagnosis("undetermined", None, summary, ended, ["See whether it was still making progress.", MEASURE])
     summary = "The job failed, and no line shows why."
     return Diagnosis("undetermined", None, summary, events[:3] + log.of("warning")[:3], [DEBUG, KERNEL_LOG, MEASURE])
 

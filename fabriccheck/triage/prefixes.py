@@ -11,8 +11,7 @@ _DAYS_BEFORE = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334]
 _HOST = r"[A-Za-z0-9][\w.-]{0,252}"
 _NO_HOSTS = {"WARNING", "ERROR", "INFO", "DEBUG", "srun", "slurmstepd", "libibverbs", "NVRM", "kernel", "error"}
 
-_NCCL = re.compile(r":(\d{1,10}):\d+ \[(-?\d{1,3})\] ")
-_NCCL_HOST_REVERSED = re.compile(r"[A-Za-z0-9_.-]{1,253}")
+_NCCL = re.compile(rf"(?<![A-Za-z0-9])({_HOST}):(\d{{1,10}}):\d+ \[(-?\d{{1,3}})\] ", re.ASCII)
 _RANK = re.compile(r"\[rank ?(\d{1,7})\]")
 _LABEL = re.compile(
     r"^ *(\d{1,7}): "  # srun --label
@@ -38,8 +37,8 @@ _UPTIME = re.compile(r"\[ *(\d{1,9}\.\d{6})\]")
 
 def read_prefix(event: Event, head: str) -> None:
     """Fill in the event from the text before its message. Where writers ran into one line, the last one counts."""
-    if "NCCL" in head or " [" in head:
-        _read_nccl(event, head)
+    if " [" in head and (writers := _NCCL.findall(head)):
+        event.host, event.pid, event.gpu = writers[-1][0], int(writers[-1][1]), int(writers[-1][2])
     if "[rank" in head and (ranks := _RANK.findall(head)):
         event.rank = int(ranks[-1])
     if label := _LABEL.search(head):
@@ -50,13 +49,6 @@ def read_prefix(event: Event, head: str) -> None:
     event.time = _time(head)
     if event.kernel and (uptime := _UPTIME.search(head)):
         event.uptime = float(uptime[1])
-
-
-def _read_nccl(event: Event, head: str) -> None:
-    matches = list(_NCCL.finditer(head))
-    if matches and (host := _NCCL_HOST_REVERSED.match(head[: matches[-1].start()][::-1])):
-        event.host = host[0][::-1].lstrip("._-") or None
-        event.pid, event.gpu = int(matches[-1][1]), int(matches[-1][2])
 
 
 def _time(head: str) -> float | None:

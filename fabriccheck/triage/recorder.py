@@ -32,6 +32,11 @@ class Entry(msgspec.Struct, gc=False):
     def seq(self) -> int:
         return self.seq_id if self.collective_seq_id is None else self.collective_seq_id
 
+    def is_finished(self, last_completed: int | None) -> bool:
+        if self.profiling_name.startswith("gloo"):  # which never updates the state
+            return self.retired
+        return self.state == "completed" or (self.retired and last_completed is not None and self.seq <= last_completed)
+
 
 class Status(msgspec.Struct):
     last_completed_collective: int | None = None
@@ -85,11 +90,7 @@ def _decode(path: str, blocks: Iterable[bytes]) -> Dump:
 def _group_events(dump: Dump, name: str, entries: list[Entry], path: str, rank: int) -> Iterator[Event]:
     last = max(entries, key=lambda entry: entry.seq)
     completed = dump.pg_status.get(str(last.pg_id), Status()).last_completed_collective
-    unfinished = [
-        entry
-        for entry in entries
-        if entry.state != "completed" and (not entry.retired or (completed is not None and entry.seq > completed))
-    ]
+    unfinished = [entry for entry in entries if not entry.is_finished(completed)]
     stuck = min(unfinished, key=lambda entry: entry.seq, default=None)
     group = {"guid": name, "dump": ""}
     done = stuck.seq - 1 if stuck else last.seq

@@ -1,13 +1,14 @@
 """Finding the few lines that matter in gigabytes of text.
 
-Hyperscan finds the wordings' anchors, so Python sees no other line. An anchor that keeps telling nothing new is
-skimmed: of its lines only those of a new shape are read, and the first few of each chunk.
+Hyperscan finds the wordings' anchors, so Python sees no other line. A pattern that keeps telling nothing new is
+skimmed: only its first line in each chunk is read, until a line of its kind tells something again.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 import hyperscan
 
@@ -16,70 +17,81 @@ from fabriccheck.triage.joblog import JobLog
 from fabriccheck.triage.prefixes import read_prefix
 from fabriccheck.triage.wordings import WORDINGS, Wording, fields_of
 
-PATIENCE = 5000  # lines in a row with nothing new, after which an anchor is skimmed
-SAMPLE = 8  # lines of a skimmed anchor that are read in each chunk
-MOST_SHAPES = 500
+PATIENCE = 1000  # lines in a row with nothing new, after which a pattern is skimmed
+DENSE = 300  # skimmed lines in a chunk, from which compiling a database without them pays
 HEAD, TAIL = 500, 1500  # bytes read before and after an anchor
-CENSUS_CHUNKS = 16  # rank prefixes are sought in a file's first chunks, then in one of this many
+CENSUS_CHUNKS = 4  # rank prefixes are sought in a file's first chunks,
+CENSUS_EVERY = 32  # and then in one of this many
 
+_PATTERNS = [(wording, variant) for wording in WORDINGS for variant in wording.variants]
 _ESCAPES = re.compile(r"(?:\x1b|\\u001b|\\x1b|#033|\^\[)\[[\d;?]*[A-Za-z]|\0+")
 _RANKS = re.compile(rb"\[rank(\d{1,7})\]")
-_NUMBERS = b"0123456789abcdef"
 
 
 class Scanner:
     def __init__(self, log: JobLog) -> None:
         self._log = log
-        self._anchors = [wording.anchor.encode() for wording in WORDINGS]
-        self._database = hyperscan.Database()
-        self._database.compile(expressions=self._anchors, ids=list(range(len(WORDINGS))), literal=True)
-        self._fruitless = [0] * len(WORDINGS)
-        self._shapes: list[set[bytes]] = [set() for _ in WORDINGS]
+        self._fruitless = [0] * len(_PATTERNS)
+        self._muted: frozenset[int] = frozenset()  # skimmed patterns that hyperscan itself reports once a chunk
 
     def scan(self, file: str, chunks: Iterable[bytes]) -> None:
         line = 1
         for count, chunk in enumerate(chunks):
-            if count < CENSUS_CHUNKS or count % CENSUS_CHUNKS == 0:
+            if count < CENSUS_CHUNKS or count % CENSUS_EVERY == 0:
                 self._log.see_ranks(map(int, set(_RANKS.findall(chunk))))
-            line = self._scan_chunk(file, chunk, line)
+            skimmed = frozenset(index for index, lines in enumerate(self._fruitless) if lines > PATIENCE)
+            following, news = self._scan_chunk(file, chunk, line, skimmed)
+            if woken := {index for index in skimmed if _PATTERNS[index][0].kind in news}:
+                for index in woken:
+                    self._fruitless[index] = 0
+                self._scan_chunk(file, chunk, line, skimmed - woken)
+            self._log.skimmed.update(_PATTERNS[index][0].kind for index in skimmed - woken)
+            line = following
             self._log.last_line[file] = line - chunk[-100:].count(b"\n", len(chunk[-100:].rstrip()))
 
-    def _scan_chunk(self, file: str, chunk: bytes, line: int) -> int:
-        """Returns the number of the next chunk's first line."""
-        fruitless, shapes = self._fruitless, self._shapes
-        samples = [SAMPLE] * len(WORDINGS)
-        counted = 0
+    def _scan_chunk(self, file: str, chunk: bytes, line: int, skimmed: frozenset[int]) -> tuple[int, set[str]]:
+        """Returns the number of the next chunk's first line, and the kinds that told something new."""
+        counted, news = 0, set()
+        matches = [0] * len(_PATTERNS)
 
-        def on_anchor(index: int, _start: int, end: int, _flags: int, _context: object) -> None:
+        def on_match(index: int, _start: int, end: int, _flags: int, _context: object) -> None:
             nonlocal line, counted
-            if fruitless[index] > PATIENCE:
-                samples[index] -= 1
-                if samples[index] < 0 and not _is_new_shape(shapes[index], chunk, end):
-                    return
-            if end > counted:
-                line += chunk.count(b"\n", counted, end)
-                counted = end
-            event = _event(WORDINGS[index], chunk, end, file, line)
-            fruitless[index] = 0 if event and self._log.add(event) else fruitless[index] + 1
-            if fruitless[index] > PATIENCE:
-                self._log.skimmed.add(WORDINGS[index].kind)
+            matches[index] += 1
+            if matches[index] > 1 and index in skimmed:
+                return
+            wording = _PATTERNS[index][0]
+            start = chunk.rfind(wording.anchor.encode(), 0, end)
+            line += _newlines(chunk[counted:start]) - _newlines(chunk[start:counted])
+            counted = start
+            event = _event(wording, chunk, start, file, line)
+            if event and self._log.add(event):
+                self._fruitless[index] = 0
+                news.add(wording.kind)
+            else:
+                self._fruitless[index] += 1
 
-        self._database.scan(chunk, match_event_handler=on_anchor)
-        return line + chunk.count(b"\n", counted)
-
-
-def _is_new_shape(shapes: set[bytes], chunk: bytes, start: int) -> bool:
-    if len(shapes) >= MOST_SHAPES:
-        return False
-    shape = chunk[start : start + 160].partition(b"\n")[0].translate(None, _NUMBERS)
-    if shape in shapes:
-        return False
-    shapes.add(shape)
-    return True
+        _database(self._muted & skimmed).scan(chunk, match_event_handler=on_match)
+        self._muted |= {index for index in skimmed if matches[index] > DENSE}
+        return line + _newlines(chunk[counted:]), news
 
 
-def _event(wording: Wording, chunk: bytes, end: int, file: str, line: int) -> Event | None:
-    start = end - len(wording.anchor)
+@lru_cache(maxsize=16)
+def _database(muted: frozenset[int]) -> hyperscan.Database:
+    database = hyperscan.Database()
+    database.compile(
+        expressions=[(re.escape(wording.anchor) + variant).encode() for wording, variant in _PATTERNS],
+        ids=list(range(len(_PATTERNS))),
+        flags=[hyperscan.HS_FLAG_SINGLEMATCH * (index in muted) for index in range(len(_PATTERNS))],
+    )
+    return database
+
+
+def _newlines(text: bytes) -> int:
+    return len(text) - len(text.replace(b"\n", b""))  # three times as fast as count(), which does not use memchr
+
+
+def _event(wording: Wording, chunk: bytes, start: int, file: str, line: int) -> Event | None:
+    end = start + len(wording.anchor)
     head = _plain(chunk[max(0, start - HEAD) : start].rpartition(b"\n")[2].rpartition(b"\r")[2])
     tail = _plain(chunk[end : end + TAIL].partition(b"\n")[0].partition(b"\r")[0])
     fields = fields_of(wording, head, tail)

@@ -10,15 +10,16 @@ from fabriccheck.triage.joblog import JobLog
 USUAL_TIMEOUT = 1800.0  # seconds; PyTorch's longest default
 LEAD = 900.0  # a cause may come this long before the collective that it stalls
 LAG = 120.0  # and syslog may stamp it this much after the failure
+SAMPLE = 100  # of the first symptoms, against which other lines are ordered
 
 WAITS = ("timeout", "gloo_timeout", "absent", "lagging")
-BREAKS = ("completion", "modify_qp", "verbs", "closed", "connect", "truncated", "rendezvous")
+BREAKS = ("completion", "transport", "modify_qp", "verbs", "closed", "connect", "truncated", "rendezvous")
 
 # Exceptions that pass on another process's failure.
 _RELAYED = re.compile(
-    r"(?i)nccl|rccl|gloo|\bdist\w+Error|c10d|ChildFailed|Signal|Rendezvous|CalledProcess|Process(Exited|Raised)"
+    r"(?i)nccl|rccl|gloo|\bdist\w+Error|c10d|ChildFailed|^Signal|Rendezvous|CalledProcess|Process(Exited|Raised)"
     r"|barrier|timed? ?out|connect|broken ?pipe|EOFError|socket|Ray\w*Error|Actor\w*Error|Engine\w*Error"
-    r"|between collectives|is killed|exited unexpectedly|out ?of ?memory"
+    r"|between collectives|signal: Terminated|out ?of ?memory"
 )
 
 
@@ -46,7 +47,9 @@ def network_symptoms(log: JobLog) -> list[Event]:
 
 def failures(log: JobLog) -> list[Event]:
     fatal = [event for event in log.of("exception") if was_fatal(log, event)]
-    return network_symptoms(log) + fatal + log.of("exit", "cancelled")
+    signs = network_symptoms(log) + fatal + log.of("exit", "cancelled")
+    tidy_end = log.destroyed and all(sign.kind == "closed" and sign.pid for sign in signs)  # NCCL's own shutdown
+    return [] if tidy_end else signs
 
 
 def near_failure(log: JobLog, events: list[Event]) -> list[Event]:

@@ -17,14 +17,17 @@ class Wording(NamedTuple):
     before: str = ""  # a pattern searched in what precedes the anchor, likewise
     unless: str = ""  # a pattern that must not be found in what precedes the anchor
     kernel: bool = False
+    # Patterns for what follows the anchor, which are sought apart so that a flood of one hides no other.
+    variants: tuple[str, ...] = ("",)
 
 
 _GID = r"[\da-fA-F]*:[\da-fA-F:.]*"
 _N = r"\d{1,18}"
-_AT_INFO = r"NCCL INFO (?!.*NCCL WARN)"  # NCCL logs at INFO the failures that it works around
+_AT_INFO = r"CCL INFO (?!.*CCL WARN)"  # NCCL logs at INFO the failures that it works around
 _PG = rf"(?:\[PG (?:ID )?(?P<pg>{_N})(?: PG GUID (?P<guid>[^\s(]+))?[^\]]*?Rank (?P<member>{_N})\].*)?$"
 _PEER = r"(?: ?\[?(?P<peer>[\w.:%-]+?)\]?(?:<\d+>|:\d+\b(?![:.]\w)))?"
 _NIC_DRIVER = r"\b(?:mlx[45]_(?:core|en)|bnxt_(?:en|re)|ionic|irdma|ice)\b.*?"
+_TRANSPORTS = (r"\w+/\d+(\(\d+\))?/G", r"\w+/\d+(\(\d+\))?(/[^G]|[^/\d(])", r"\w+ ")  # direct, staged, other
 _SURVIVED = r"(?i)warn|caught|catch|retry|recover|\bexcept\b|\bif\b"
 _FATAL = r"(?!.*(?i:retrying|skipping|reducing|halving|falling back))"
 
@@ -35,6 +38,7 @@ NCCL_ERRORS = [
         rf"(?:from peer (?P<peer>[^\s<]+)\S* )?with (?:error |status=)(?:\w+\()?(?P<status>{_N})"
         rf"(?:.*?localGid ?(?P<local>{_GID}) ?remoteGids? ?(?P<remote>{_GID}))?(?:.*? hca (?P<dev>[\w.-]+))?",
         unless=_AT_INFO,
+        variants=tuple(rf"(from peer \S+ )?with (error |status=)(\w+\()?{status}" for status in ("5", "[0-46-9]")),
     ),
     Wording(
         "modify_qp",
@@ -47,13 +51,16 @@ NCCL_ERRORS = [
     Wording(
         "verbs",
         "Call to ibv_",
-        r"(?!modify_qp)(?P<call>\w+) failed(?: with error (?P<error>[A-Za-z/ ]+))?",
+        r"(?!\w+_ece.*not supported)(?P<call>(?:reg|create|alloc|post)_\w+|\w+_ece|query_gid) failed"
+        r"(?: with error (?P<error>[A-Za-z/ ]+))?",
         unless=_AT_INFO,
     ),
     *(
         Wording("async", anchor, r"[^:]{0,200}: ?(?P<what>[A-Za-z ]+)", r"(?:(?P<dev>[\w.-]+):\d+ (?:Got \S* ?)?)?$")
         for anchor in ("async event", "async error event", "async fatal event")
     ),
+    Wording("transport", "async fatal event on "),
+    Wording("transport", "completed with error", before="NCCL WARN NET/OFI"),
     Wording("gid_change", "GID table change"),
     Wording("gid_unreadable", "failed in ncclIbRoceGetVersionNum", unless=_AT_INFO),
     Wording("link_layer", "incompatible devices: [", unless=_AT_INFO),
@@ -111,8 +118,13 @@ NCCL_SETUP = [
         for anchor in ("Bootstrap : Using", "Bootstrap: Using")
     ),
     Wording("network", "Using network ", r"(?P<name>\w+)", "NCCL INFO $"),
-    Wording("channel", "[send] via NET/", r"(?P<name>[^/]+)/\d+(?:\(\d+\))?(?P<direct>/GDRDMA)?(?P<send>)"),
-    Wording("channel", "[receive] via NET/", r"(?P<name>[^/]+)/\d+(?P<direct>/GDRDMA)?"),
+    Wording(
+        "channel",
+        "[send] via NET/",
+        r"(?P<name>[^/]+)/\d+(?:\(\d+\))?(?P<direct>/GDRDMA)?(?P<send>)",
+        variants=_TRANSPORTS,
+    ),
+    Wording("channel", "[receive] via NET/", r"(?P<name>[^/]+)/\d+(?P<direct>/GDRDMA)?", variants=_TRANSPORTS),
     Wording("direct_off", "GPU Direct RDMA Disabled for ", r"(?:HCA|GPU.*(?P<far>distance))", unless="NET/Socket"),
     Wording("direct_on", "GPU Direct RDMA Enabled for "),
     Wording(
@@ -125,6 +137,7 @@ NCCL_SETUP = [
         "NCCL INFO NCCL_",
         r"(?P<name>IB_HCA|IB_DISABLE|IB_GID_INDEX|NET|NET_GDR_LEVEL) set (?:by environment )?to (?P<value>\S*[^\s.])",
     ),
+    Wording("socket_list", "NET/Socket : Using ["),
     Wording("no_device", "No device found", before="NET/IB"),
     Wording("no_device", "Unable to open device ", before="NET/IB"),
     Wording("provider", "Failed to open libibverbs"),
@@ -139,7 +152,7 @@ PYTORCH = [
         "collective operation timeout: Work",
         rf"\w+\((?:SeqNum=(?P<seq>{_N}), )?OpType=(?P<op>\w+)(?:, NumelIn=(?P<size>{_N}))?"
         rf"(?:, TensorShape=(?P<shape>\[.*?\]+))?(?:.*?Timeout\(ms\)=(?P<ms>{_N}))?",
-        rf"(?:\[Rank (?P<member>{_N})\] Watchdog caught )?$",
+        rf"(?:\[Rank (?P<member>{_N})\] (?:Watchdog c|C)aught )?$",
     ),
     Wording("failure", "Watchdog caught collective operation timeout", r"(?!: Work\w+\(.*OpType)"),
     Wording(

@@ -42,11 +42,13 @@ SAME_SUBNET = ("::ffff:10.0.0.1", "::ffff:10.0.0.2")
 CONNECTIONS = {
     "only the peer is link-local": (
         [ROCE, completion(1, 2, gids=("::ffff:10.0.0.1", BROADCOM))], FABRIC, "gid.link-local", "gpu02"),
-    "169.254": ([completion(1, 2, gids=("::ffff:169.254.0.1", "::ffff:169.254.0.2"))], FABRIC, "gid.link-local", "gpu01"),
+    "169.254": (
+        [completion(1, 2, gids=("::ffff:169.254.0.1", "::ffff:169.254.0.2"))], FABRIC, "gid.link-local", "gpu01"),
     "link-local across a router": (
         [modify_qp(1, "110 Connection timed out", MELLANOX, BROADCOM)], FABRIC, "gid.link-local", "gpu01"),
     "link-local in INFO lines": (
-        [queue_pair(1, "0/100000AFFFF0000"), queue_pair(2, "80FE/100100FEFFAE6D96"), warn(1, OLD_QP + "Invalid argument")],
+        [queue_pair(1, "0/100000AFFFF0000"), queue_pair(2, "80FE/100100FEFFAE6D96"),
+         warn(1, OLD_QP + "Invalid argument")],
         FABRIC, "gid.link-local", "gpu02"),
     "fe80 is right on InfiniBand": (
         [using(1, ["IB"]), using(2, ["IB"]), completion(1, 2, gids=(MELLANOX, BROADCOM))],
@@ -68,6 +70,11 @@ CONNECTIONS = {
         [completion(1, 2, 4), kernel(1, "DMAR: [DMA Read NO_PASID] Request device [1a:00.0] fault addr 0x2")],
         FABRIC, "pcie.iommu", "gpu01"),
     "flushes alone": ([completion(1, 2, 5)], OPEN, None, "gpu01"),
+    "a queue's fatal event alone": (
+        [warn(1, "NET/IB : mlx5_3:1 async fatal event on QP (0x7): local access violation work queue error")],
+        OPEN, None, "gpu01"),
+    "mixed layers that had worked": (
+        [using(1, ["IB", "RoCE"]), completion(1, 2), ALL_WAIT], FABRIC, "active.unreachable", "gpu01"),
     "unequal MTUs": ([completion(1, 2, 9, SAME_SUBNET)], FABRIC, "net.mtu", "gpu01"),
     "one address twice": (
         [ROCE, completion(1, 2, gids=SAME_SUBNET[:1] * 2)], FABRIC, "net.duplicate-address", "gpu01"),
@@ -82,10 +89,11 @@ CONNECTIONS = {
     "old memlock": ([warn(1, "Call to ibv_create_cq failed")], FABRIC, "verbs.memlock", "gpu01"),
     "peer memory": ([warn(1, "Call to ibv_reg_mr failed with error Bad address")], FABRIC, "gpu.direct", "gpu01"),
     "unreadable GIDs": (
-        [warn(1, "NET/IB: read failed in ncclIbRoceGetVersionNum: Invalid argument")], FABRIC, "gid.unreadable", "gpu01"),
+        [warn(1, "NET/IB: read failed in ncclIbRoceGetVersionNum: Invalid argument")],
+        FABRIC, "gid.unreadable", "gpu01"),
     "no interface": ([warn(1, "Bootstrap : no socket interface found")], FABRIC, "net.bootstrap", "gpu01"),
     "no route": (
-        [warn(1, "socketPollConnect: Connect to 10.0.0.4<568> returned 113(No route to host) errno 115(Operation now)")],
+        [warn(1, "socketPollConnect: Connect to 10.0.0.4<568> returned 113(No route to host) errno 115")],
         FABRIC, "net.bootstrap", "gpu01"),
     "connect timed out": (
         [warn(1, "socketPollConnect: connect returned Connection timed out, exceeded error retry count (35)")],
@@ -95,7 +103,8 @@ CONNECTIONS = {
          warn(1, "socketStartConnect: Connect to 172.17.0.1<457> failed : Software caused connection abort")],
         FABRIC, "net.bootstrap", "gpu02"),
     "PyTorch repeats NCCL's last error": (
-        ["[rank3]: ncclSystemError: System call failed.", "[rank3]: Last error:", "[rank3]: " + OLD_QP + "No such device"],
+        ["[rank3]: ncclSystemError: System call failed.", "[rank3]: Last error:",
+         "[rank3]: " + OLD_QP + "No such device"],
         FABRIC, "gid.empty", 3),
 }  # fmt: skip
 
@@ -104,7 +113,8 @@ LINKS = {
     "port error, then silence": ([PORT_ERROR], FABRIC, "port.down", "gpu02"),
     "2.23": ([warn(2, "NET/IB : mlx5_1:1 Got async error event: port error"), ALL_WAIT], FABRIC, "port.down", "gpu02"),
     "2.28": (
-        [warn(2, "NET/IB : mlx5_1:1 Got non-fatal async event: port error(10)"), ALL_WAIT], FABRIC, "port.down", "gpu02"),
+        [warn(2, "NET/IB : mlx5_1:1 Got non-fatal async event: port error(10)"), ALL_WAIT],
+        FABRIC, "port.down", "gpu02"),
     "a dead card": (
         [warn(2, "NET/IB : mlx5_1:1 async fatal event: local catastrophic error")], FABRIC, "port.down", "gpu02"),
     "a flap that broke traffic": ([PORT_ERROR, PORT_ACTIVE, completion(1, 2)], FABRIC, "port.down", "gpu02"),
@@ -156,10 +166,26 @@ PROCESSES = {
         ["mpirun noticed that process rank 3 with PID 0 on node gpu02 exited on signal 11 (Segmentation fault)."],
         OTHER, "job.peer-exited", 3),
     "preempted": (
-        ["slurmstepd: error: *** JOB 7 ON gpu01 CANCELLED AT 2026-03-12T14:00:00 DUE TO PREEMPTION ***", completion(1, 2)],
+        ["slurmstepd: error: *** JOB 7 ON gpu01 CANCELLED AT 2026-03-12T14:00:00 DUE TO PREEMPTION ***",
+         completion(1, 2)],
         OTHER, "job.peer-exited", None),
     "out of time": (
-        ["slurmstepd: error: *** JOB 7 ON gpu01 CANCELLED AT 2026-03-12T14:00:00 DUE TO TIME LIMIT ***"], OPEN, None, None),
+        ["slurmstepd: error: *** JOB 7 ON gpu01 CANCELLED AT 2026-03-12T14:00:00 DUE TO TIME LIMIT ***"],
+        OPEN, None, None),
+    "errors after the time limit": (
+        ["slurmstepd: error: *** JOB 7 ON gpu01 CANCELLED AT 2026-03-12T14:00:00 DUE TO TIME LIMIT ***",
+         completion(1, 2)], OPEN, None, None),
+    "an exit before status 12": (
+        ["srun: error: gpu02: task 3: Exited with exit code 1", completion(1, 2)], OTHER, "job.peer-exited", "gpu02"),
+    "a loader was killed": (
+        ["[rank1]: RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error.", timeout(0)],
+        OTHER, "job.peer-exited", 1),
+    "the peer had its own trouble": (
+        [STARTED, warn(2, "NET/OFI Couldn't open a fabric provider"), warn(1, CLOSED)],
+        OPEN, "job.peer-exited", "gpu02"),
+    "hang-ups at shutdown": (
+        [STARTED, warn(1, CLOSED), info(1, "comm 0x55d1 rank 0 nranks 4 cudaDev 0 busId 13000 - Destroy COMPLETE")],
+        FINE, None, None),
     "gloo's peer left": ([ROCE, GLOO_CLOSED], OTHER, "job.peer-exited", "gpu02"),
     "NCCL's peer left, and its log is missing": ([warn(1, CLOSED)], OPEN, "job.peer-exited", "gpu02"),
     "NCCL's peer left": ([STARTED, warn(1, CLOSED)], OTHER, "job.peer-exited", "gpu02"),
@@ -179,8 +205,14 @@ RANKS = {
     "all-to-all sizes may differ": ([timeout(n, op="ALLTOALL_BASE", size=n) for n in range(4)], OPEN, None, None),
     "sends and receives differ": ([timeout(0, 5, "SEND"), timeout(1, 7, "RECV")], OPEN, None, None),
     "groups count apart": (
-        [timeouts(0, 1), progress(0, 100, 99, 1), progress(1, 100, 99, 1), timeout(2, 7, member=0), timeout(3, 7, member=1),
+        [timeouts(0, 1), progress(0, 100, 99, 1), progress(1, 100, 99, 1), timeout(2, 7, member=0),
+         timeout(3, 7, member=1),
          progress(2, 7, 6, 2, 0), progress(3, 7, 6, 2, 1)], OPEN, None, None),
+    "a copy without the rank's mark": (
+        [timeouts(0, 1), timeout(5, 7, member=1), "  what():  " + timeout(5, 7, member=1).partition("] ")[2]],
+        OPEN, "job.stall", None),
+    "without rank marks": (
+        [line.partition(":")[2] for line in [*timeouts(0, 1), timeout(2, 99)]], OTHER, "job.desync", 2),
     "later works time out too": ([ALL_WAIT, timeout(1, seq=101)], OPEN, None, None),
     "a restart": ([timeouts(0, 1), timeout(2, seq=7, at="18:00:00")], OPEN, None, None),
     "idle at the dump signal": ([timeouts(0, 1, 3), dump_signal(2, 99, 99)], OTHER, "job.desync", 2),
@@ -207,9 +239,12 @@ SLOW = {
     "no device": ([SOCKET], FABRIC, "verbs.provider", "gpu02"),
     "ABI": ([ABI, SOCKET, ALL_WAIT], FABRIC, "verbs.provider", "gpu02"),
     "a filter": ([info(2, "NCCL_IB_HCA set to mlx4"), SOCKET], FABRIC, "hca.filter", "gpu02"),
+    "an old release": (
+        [SOCKET[0], info(2, "NET/Socket : Using [0]eno1:192.0.2.2<0>")], FABRIC, "verbs.provider", "gpu02"),
     "turned off": ([info(2, "NCCL_IB_DISABLE set by environment to 1."), SOCKET[1:]], FABRIC, "nccl.env", "gpu02"),
     "one node needs no RDMA": (
-        [SOCKET[:2], info(2, "comm 0x1 rank 0 nRanks 16 nNodes 1 localRanks 16 localRank 0 MNNVL 0")], FINE, None, None),
+        [SOCKET[:2], info(2, "comm 0x1 rank 0 nRanks 16 nNodes 1 localRanks 16 localRank 0 MNNVL 0")],
+        FINE, None, None),
     "sockets don't explain an OOM": ([SOCKET, f"[rank1]: {OOM}"], OTHER, "job.out-of-memory", 1),
     "one node without GPUDirect": ([channel(1, "IB/0/GDRDMA"), channel(2, "IB/0")], FABRIC, "gpu.direct", "gpu02"),
     "no peer memory": (
@@ -222,7 +257,8 @@ SLOW = {
         [info(1, "GPU Direct RDMA Disabled for GPU 0 / HCA 3 (distance 7 > 4)"), channel(1, "IB/0/GDRDMA")],
         FINE, None, None),
     "staged sends": (
-        [channel(1, "IB/0", way="send"), channel(1, "IB/0/GDRDMA", 1), channel(2, "IB/0", way="send")], FINE, None, None),
+        [channel(1, "IB/0", way="send"), channel(1, "IB/0/GDRDMA", 1), channel(2, "IB/0", way="send")],
+        FINE, None, None),
 }  # fmt: skip
 
 BENIGN = [
@@ -238,6 +274,7 @@ BENIGN = [
     info(1, "NET/Socket : GPU Direct RDMA Disabled for HCA 0 'eno1'"),
     info(1, "comm 0x55d1 rank 0 nranks 4 cudaDev 0 busId 13000 - Abort COMPLETE"),
     warn(1, "NET/IB : mlx5_0:1 Got async event : client reregistration"),
+    warn(1, "Call to ibv_open_device failed"),
     warn(1, "NET/IB : Unable to open device mlx5_9"),
     warn(1, "NET/OFI Only EFA provider is supported"),
     "libibverbs: Warning: couldn't load driver 'libi40iw-rdmav34.so': cannot open shared object file",

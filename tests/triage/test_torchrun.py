@@ -22,8 +22,10 @@ for step in range(3):
     if dist.get_rank() == 1 and step == 2:
         exec(sys.argv[1])
     dist.all_reduce(torch.ones(4), group=group)
+while b'"retired":false' in (trace := torch._C._distributed_c10d._dump_fr_trace_json()):
+    time.sleep(0.1)
 with open(f"trace_{dist.get_rank()}.json", "wb") as file:
-    file.write(torch._C._distributed_c10d._dump_fr_trace_json())
+    file.write(trace)
 dist.destroy_process_group()
 """
 

@@ -51,15 +51,15 @@ def unanswered(log: JobLog) -> Diagnosis | None:
     events = [e for e in events if id(e) not in late and not (e.host in closed and precedes(closed[e.host], e))]
     if not events:
         return None
-    if found := _wrong_gids(log, events) or _wrong_ports(log, events):
+    warmed_up = any((event.number("seq") or 0) > WARMED_UP for event in log.of("timeout"))
+    if found := _wrong_gids(log, events) or (None if warmed_up else _wrong_ports(log, events)):
         return found
     first = events[0]
     what = (
         f"Packets from {where(first)} to {_peer(log, first) or 'a peer'} got no answer (status {first.get('status')})"
     )
     pair = _gids(first)
-    warmed_up = any((event.number("seq") or 0) > WARMED_UP for event in log.of("timeout"))
-    if pair and not warmed_up and (not same_subnet(*pair) or _shares_subnet(log, first)):
+    if pair and not warmed_up and not same_subnet(*pair):
         return _no_path(log, events, what)
     return _between_hosts(
         log,
@@ -67,8 +67,8 @@ def unanswered(log: JobLog) -> Diagnosis | None:
         f"{what}{_between(first)}. The path is broken or loses packets.",
         events,
         MEASURE,
-        "If it fails at the start, suspect crossed cables, a switch's MTU or the GID index. If it fails under load, "
-        "suspect PFC and ECN (NCCL_IB_TC) or a bad link; NCCL_IB_TIMEOUT=22 rides out short losses.",
+        "If it fails at the start, suspect crossed cables, a switch's MTU, the GID index or NICs that share a subnet. "
+        "If it fails under load, suspect PFC and ECN (NCCL_IB_TC) or a bad link.",
         "Make sure that the peer was alive then. " + KERNEL_LOG,
     )
 
@@ -128,6 +128,14 @@ def other_completion(log: JobLog) -> Diagnosis | None:
     found = _between_hosts(log, None, summary, events, DEBUG, KERNEL_LOG, MEASURE)
     found.verdict = "undetermined"
     return found
+
+
+def other_transport_error(log: JobLog) -> Diagnosis | None:
+    events = log.of("transport")
+    if not events:
+        return None
+    summary = f"A connection of {where(events[0])} failed. The log does not show whether its peer or the path did."
+    return blame("undetermined", None, summary, events, DEBUG, KERNEL_LOG, MEASURE)
 
 
 def _wrong_gids(log: JobLog, events: list[Event]) -> Diagnosis | None:

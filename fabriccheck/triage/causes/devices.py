@@ -7,7 +7,7 @@ import re
 from fabriccheck.triage.diagnosis import CHECK, DEBUG, Diagnosis, blame, where
 from fabriccheck.triage.events import Event, precedes
 from fabriccheck.triage.joblog import JobLog
-from fabriccheck.triage.symptoms import failures, near_failure, network_symptoms
+from fabriccheck.triage.symptoms import SAMPLE, failures, near_failure, network_symptoms
 
 BOOTING = 180.0  # seconds of uptime in which drivers report their links down and up
 
@@ -24,9 +24,10 @@ def link_losses(log: JobLog) -> list[tuple[Event, bool]]:
         if (event.uptime is None or event.uptime > BOOTING) and (_is_down(event) or _UP.search(_state(event))):
             changes.setdefault((event.host, event.get("dev"), event.file), []).append(event)
     losses = []
+    near = set(map(id, near_failure(log, log.of("async", "link"))))
     for events in changes.values():
         events.sort(key=lambda event: event.line)
-        if downs := near_failure(log, [event for event in events if _is_down(event)]):
+        if downs := [event for event in events if _is_down(event) and id(event) in near]:
             losses.append((downs[0], not _is_down(events[-1])))
     return losses
 
@@ -39,7 +40,7 @@ def port_down(log: JobLog) -> Diagnosis | None:
 
 def link_event(log: JobLog) -> Diagnosis | None:
     """Any other loss of link. It explains failed traffic; in a job that ran on, only one that NCCL saw last does."""
-    losses, symptoms = link_losses(log), network_symptoms(log)[:999]
+    losses, symptoms = link_losses(log), network_symptoms(log)[:SAMPLE]
     if symptoms:
         hit = bool(log.of("completion", "modify_qp"))
         lost = [event for event, _ in losses if hit or not any(precedes(symptom, event) for symptom in symptoms)]
@@ -61,7 +62,7 @@ def refused_call(log: JobLog) -> Diagnosis | None:
 
 def other_call(log: JobLog) -> Diagnosis | None:
     events = log.of("verbs")
-    if not events or len(failures(log)) == len(events):
+    if not events:
         return None
     summary = f"ibv_{events[0].get('call')} failed on {where(events[0])}, and the log does not show why."
     return blame("undetermined", None, summary, events, DEBUG, CHECK)
@@ -107,7 +108,7 @@ def _refusal(log: JobLog, event: Event) -> tuple[str, str, str] | None:
             f"The NIC of {place} could not register memory ({error}). Most often GPUDirect's driver is at fault.",
             "Reload nvidia-peermem, built for this RDMA driver. NCCL_NET_GDR_LEVEL=LOC avoids it, at a cost in speed.",
         )
-    if call == "set_ece" and "support" not in error:
+    if call == "set_ece":
         summary = f"The NIC of {place} refused its peer's connection options (ECE), as one of another make may."
         return "vendor.mixed", summary, "Set NCCL_IB_ECE_ENABLE=0 (from NCCL 2.23.4)."
     return None

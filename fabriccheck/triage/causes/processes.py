@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 import signal
 
-from fabriccheck.triage.diagnosis import KERNEL_LOG, Diagnosis, blame, distinct, who
+from fabriccheck.triage.diagnosis import KERNEL_LOG, MEASURE, Diagnosis, blame, distinct, who
 from fabriccheck.triage.events import Event, precedes
 from fabriccheck.triage.joblog import JobLog
 from fabriccheck.triage.symptoms import (
+    SAMPLE,
     WAITS,
     failures,
     is_relayed,
@@ -104,6 +105,8 @@ def logged_exception(log: JobLog) -> Diagnosis | None:
     left = log.of("closed") or [event for event in log.of("exit") if not _signal(event)]
     fatal = [event for event in raised if was_fatal(log, event)]
     diagnosis = _crash(fatal or raised[-1:])
+    if diagnosis and not diagnosis.ranks and (first := exited(log)):
+        diagnosis.ranks, diagnosis.hosts = first.ranks, diagnosis.hosts or first.hosts
     if diagnosis and not left and not fatal:
         diagnosis.verdict = "undetermined"
         diagnosis.summary += " The log does not show whether that ended the process."
@@ -112,7 +115,9 @@ def logged_exception(log: JobLog) -> Diagnosis | None:
 
 def killed(log: JobLog) -> Diagnosis | None:
     waits = log.of(*WAITS, "cancelled")
-    events = [e for e in log.of("exit") if _signal(e) in _OWN_SIGNALS and not any(precedes(w, e) for w in waits[:99])]
+    events = [
+        e for e in log.of("exit") if _signal(e) in _OWN_SIGNALS and not any(precedes(w, e) for w in waits[:SAMPLE])
+    ]
     if not (events := unprovoked(log, events)):
         return None
     name = signal.Signals(_signal(events[0]) or 0).name
@@ -123,16 +128,16 @@ def killed(log: JobLog) -> Diagnosis | None:
 def exited(log: JobLog) -> Diagnosis | None:
     """A rank left with an error code, and had not itself complained of its peers."""
     symptoms = network_symptoms(log)
-    complained = {event.rank for event in symptoms}
+    complained, waits = {event.rank for event in symptoms}, log.of(*WAITS)[:SAMPLE]
     events = [
         event
         for event in log.of("exit")
         if not _signal(event)
         and symptoms
-        and not any(precedes(wait, event) for wait in log.of(*WAITS)[:99])
+        and not any(precedes(wait, event) for wait in waits)
         and (
-            all(precedes(event, symptom) for symptom in symptoms[:99])
-            or (event.rank is not None and not complained & {event.rank, None})
+            all(precedes(event, symptom) for symptom in symptoms[:SAMPLE])
+            or (event.rank is not None and complained.isdisjoint({event.rank, None}))
         )
     ]
     if not events:
@@ -142,15 +147,27 @@ def exited(log: JobLog) -> Diagnosis | None:
 
 
 def cancelled(log: JobLog) -> Diagnosis | None:
-    symptoms = network_symptoms(log)[:999]
+    symptoms = network_symptoms(log)[:SAMPLE]
     events = [e for e in log.of("cancelled") if not any(precedes(symptom, e) for symptom in symptoms)]
     if lost := [event.get("lost") for event in events if event.get("lost")]:
         summary = f"Slurm lost {lost[0]}. The log does not say whether it crashed or was cut off."
         return Diagnosis("undetermined", "job.peer-exited", summary, events, [KERNEL_LOG], hosts=lost)
-    if not events or events[0].get("why") not in ("PREEMPTION", "JOB REQUEUE"):
+    if not events:
         return None
+    if events[0].get("why") not in ("PREEMPTION", "JOB REQUEUE"):
+        return stopped(log) if symptoms else None
     summary = f"Slurm ended the job ({events[0].get('why').lower()})."
     return Diagnosis("not-fabric", "job.peer-exited", summary, events, ["Submit it again; sacct shows the reason."])
+
+
+def stopped(log: JobLog) -> Diagnosis | None:
+    """At the time limit or by hand, which is also how a hung job ends."""
+    events = log.of("cancelled")
+    if not events or any(precedes(symptom, events[0]) for symptom in network_symptoms(log)):
+        return None
+    why = events[0].get("why").lower() or "cancelled"
+    summary = f"Slurm ended the job ({why}) before any error. The log does not show whether it was stuck."
+    return Diagnosis("undetermined", None, summary, events, ["See whether it was still making progress.", MEASURE])
 
 
 def application_xid(log: JobLog) -> Diagnosis | None:

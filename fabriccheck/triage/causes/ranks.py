@@ -160,7 +160,7 @@ def _all_listed_on_one_host(log: JobLog, reported: set[int]) -> bool:
 
 def _groups(log: JobLog) -> dict[str, list[Wait]]:
     """Each rank's first stuck collective, by process group. Only ranks of one group share a count."""
-    named = {(e.rank, e.get("member"), "dump" in e.fields): _group(e) for e in reversed(log.of("progress"))}
+    named = {(e.rank, e.member, "dump" in e.fields): _group(e) for e in reversed(log.of("progress"))}
     events = [e for e in log.of("timeout") if "seq" in e.fields and not _POINT_TO_POINT.search(e.get("op"))]
     start = min((event.time for event in events if event.time is not None), default=0.0)
     groups: dict[str, dict[int, Wait]] = {}
@@ -168,9 +168,9 @@ def _groups(log: JobLog) -> dict[str, list[Wait]]:
         restarted = event.time is not None and event.time > start + max(60, (event.number("ms") or 0) / 1000)
         if event.rank is None or restarted:
             continue
-        group = _group(event) if "dump" in event.fields else named.get((event.rank, event.get("member"), False))
+        group = _group(event) if "dump" in event.fields else named.get((event.rank, event.member, False))
         if group is None:
-            group = WORLD if event.number("member") in (None, event.rank) else f"unknown of {event.rank}"
+            group = WORLD if event.member in (None, event.rank) else f"unknown of {event.rank}"
         wait, waits = Wait(event.rank, int(event.get("seq")), event), groups.setdefault(group, {})
         if event.rank not in waits or wait.seq < waits[event.rank].seq:
             waits[event.rank] = wait

@@ -12,6 +12,8 @@ ONE_NODE = 8  # ranks that may well share a node
 
 def sockets(log: JobLog) -> Diagnosis | None:
     events = [event for event in log.of("network", "channel") if event.get("name") == "Socket"]
+    if not log.of("network", "channel", "devices") and log.of("no_device"):  # before 2.6, NCCL named no network
+        events = log.of("socket_list")
     alone = log.on_one_node() or (len(log.hosts) == 1 and 0 < log.size <= ONE_NODE and not log.of("nodes"))
     if not events or (alone and not log.of("channel")):
         return None

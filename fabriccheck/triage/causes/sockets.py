@@ -7,7 +7,7 @@ import re
 from fabriccheck.triage.diagnosis import CHECK, DEBUG, KERNEL_LOG, Diagnosis, blame, distinct, name_ranks
 from fabriccheck.triage.events import Event, precedes
 from fabriccheck.triage.joblog import JobLog
-from fabriccheck.triage.symptoms import after_timeouts
+from fabriccheck.triage.symptoms import SAMPLE, after_timeouts
 
 PICK_INTERFACE = "Set NCCL_SOCKET_IFNAME to an interface on which all nodes reach each other, and check firewalls."
 
@@ -59,7 +59,7 @@ def private_interface(log: JobLog) -> Diagnosis | None:
 
 def peer_left(log: JobLog) -> Diagnosis | None:
     refused = [event for event in log.of("connect") if re.search("refused|retries", event.get("error"))]
-    waits = log.of("timeout")[:99]
+    waits = log.of("timeout")[:SAMPLE]
     events = [event for event in log.of("closed") + refused if not any(precedes(wait, event) for wait in waits)]
     if not events or log.of("gloo_timeout"):  # gloo closes its connections when it times out
         return None
@@ -97,8 +97,12 @@ def rendezvous(log: JobLog) -> Diagnosis | None:
 
 def _all_ranks(log: JobLog, events: list[Event]) -> set[int]:
     highest = max((event.rank or 0 for event in events), default=0)
-    return log.ranks | set(range(min(max(highest, log.size), 2 * len(events) + 1)))
+    return log.ranks | set(range(min(max(highest, log.size, 2), 2 * len(events) + 1)))
 
 
 def _heard(log: JobLog, peers: list[str], events: list[Event]) -> bool:
-    return bool(peers) and peers[0] in log.hosts and (peers[0] != events[0].host or bool(log.completed))
+    """The peer's own lines are here, with no complaint but of hang-ups."""
+    if not peers or peers[0] not in log.hosts or (peers[0] == events[0].host and not log.completed):
+        return False
+    hang_ups = {(event.file, event.line) for event in events}
+    return all((event.file, event.line) in hang_ups for event in log.of("warning") if event.host == peers[0])
