@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
@@ -23,6 +23,15 @@ def require_writable(path: str | os.PathLike[str]) -> None:
         raise InputError(f"cannot write {path}: there is no folder {folder}. Create it, or name another place.")
     if not os.access(folder, os.W_OK | os.X_OK):
         raise InputError(f"cannot write {path}: no permission to write in {folder}. Name another place.")
+
+
+def require_apart(outputs: Sequence[str], inputs: Sequence[str | None]) -> None:
+    """No output may replace an input, or another output."""
+    taken = {os.path.realpath(path) for path in inputs if path}
+    for path in outputs:
+        if os.path.realpath(path) in taken and not _is_stream(path):
+            raise InputError(f"cannot write {path}: this command also reads or writes it otherwise. Name another file.")
+        taken.add(os.path.realpath(path))
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from importlib import import_module
 
 from fabriccheck.checks.base import REGISTRY, Check
+from fabriccheck.errors import InputError
 
 AREAS = ("gid", "vendor", "hca", "rail", "pcie", "gpu", "port", "counters", "net", "qos", "verbs", "nccl")
 
@@ -28,3 +29,12 @@ def needless_areas(skip: Iterable[str]) -> tuple[str, ...]:
     globs = list(skip)
     served = {area: [id for id in CHECKS if fnmatchcase(id, glob)] for area, glob in PROBED_FOR.items()}
     return tuple(area for area, ids in served.items() if all(matches(id, globs) for id in ids))
+
+
+def require_known(globs: Iterable[str], given_as: str) -> None:
+    for glob in globs:
+        if not any(fnmatchcase(id, glob) for id in CHECKS):
+            from difflib import get_close_matches
+
+            guess = "".join(f"Did you mean {id}? " for id in get_close_matches(glob, CHECKS, n=1))
+            raise InputError(f"{given_as} {glob}: there is no such check. {guess}`fabriccheck checks` lists them.")

@@ -25,7 +25,8 @@ class Facts(Record, frozen=True):
     links: tuple[Link, ...] | None = None  # by index
     routes: tuple[Route, ...] | None = None
     rules: tuple[Rule, ...] | None = None
-    # (area, reason) for what could not be read. Areas: pci, acs, devices, device NAME, network, qos, verbs, files.
+    # (area, reason) for what could not be read.
+    # Areas: system, pci, acs, vpd, devices, device NAME, counters, network, qos, verbs, files.
     unread: tuple[tuple[str, str], ...] = ()
 
 

@@ -17,6 +17,9 @@ from fabriccheck.topology.addresses import Subnet, around, family, number
 # fallback: the search found nothing. aborts: NCCL gives up. crashes: it dies of NCCL_IB_ADDR_RANGE.
 How = Literal["default", "pinned", "scanned", "fallback", "aborts", "crashes"]
 
+# The releases at which a RoCE port's pick can change.
+SCAN_STEPS = (releases.GID_SCAN, releases.CONF_FILE, releases.UNREADABLE_TYPE_TOLERATED, releases.CONF_DROPS_CR)
+
 
 class Pick(msgspec.Struct, frozen=True):
     index: int

@@ -78,3 +78,8 @@ def label(some: Collection[Release], judged: Sequence[Release]) -> str:
 def _short(release: Release) -> str:
     whole_series = _FIRST_OF_ITS_SERIES.get(release[:2]) == release[2]
     return ".".join(map(str, release[:2] if whole_series else release))
+
+
+def one_per_step(judged: Sequence[Release], steps: Sequence[Release]) -> list[Release]:
+    """The fewest of the judged releases that cover both sides of each of these changes."""
+    return list({tuple(release >= step for step in steps): release for release in judged}.values())

@@ -1,0 +1,3 @@
+from fabriccheck.cli.main import main
+
+main()

@@ -1,0 +1,56 @@
+"""The outcome of a run."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import msgspec
+
+from fabriccheck.advice.settings import Settings
+from fabriccheck.checks.findings import Finding, Unchecked, WaivedFinding
+from fabriccheck.fabric.cluster import Cluster
+from fabriccheck.fabric.plan import Scene
+from fabriccheck.facts.snapshot import Snapshot
+
+Verdict = Literal["pass", "warn", "incomplete", "fail"]
+EXIT_CODES: dict[Verdict, int] = {"pass": 0, "warn": 0, "fail": 1, "incomplete": 3}
+
+
+class Policy(msgspec.Struct, frozen=True):
+    """What counts as failing."""
+
+    skip: tuple[str, ...] = ()  # globs of check ids
+    require: tuple[str, ...] = ()
+    fail_on: Literal["error", "warning"] = "error"
+    allow_unreachable: int = 0
+
+
+class JobView(msgspec.Struct, frozen=True):
+    """One inventory group as it was judged, for the views that show more than findings."""
+
+    group: str
+    cluster: Cluster
+    scenes: list[Scene]  # oldest releases first
+    releases: str  # for people: "NCCL 2.21.5"
+
+
+class Report(msgspec.Struct, frozen=True):
+    verdict: Verdict
+    findings: list[Finding]  # worst first
+    waived: list[WaivedFinding]
+    unchecked: list[Unchecked]
+    unmet: list[str]  # required checks that did not run everywhere
+    settings: Settings
+    snapshot: Snapshot
+    jobs: list[JobView]
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]
+
+    @property
+    def bad_nodes(self) -> list[str]:
+        """Those to leave out of a job: they gave no facts, or have an error that no setting mends."""
+        silent = {node.name for node in self.snapshot.nodes if node.facts is None}
+        broken = (f.nodes for f in self.findings if f.severity == "error" and f.remedy != "settings")
+        return sorted(silent.union(*broken))

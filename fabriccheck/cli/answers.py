@@ -1,0 +1,27 @@
+"""For the commands that answer a question rather than give a verdict."""
+
+from __future__ import annotations
+
+import sys
+
+from typer import Exit
+
+from fabriccheck.audit.auditor import audit
+from fabriccheck.audit.result import EXIT_CODES, Policy, Report
+from fabriccheck.cli.options import Sources
+from fabriccheck.cli.sources import get_snapshot
+
+
+def answerable_report(sources: Sources) -> Report:
+    """Nodes that gave no facts are named on stderr. If all are such, there is no answer, and the command ends."""
+    snapshot = get_snapshot(sources)
+    if snapshot.note or any(node.facts is None for node in snapshot.nodes):
+        from fabriccheck.report.screen import Screen
+        from fabriccheck.report.terminal import show_silent_nodes
+
+        screen = Screen(sys.stderr)
+        screen.paragraph(snapshot.note or "", style="italic")
+        show_silent_nodes(snapshot.nodes, screen)
+    if not any(node.facts for node in snapshot.nodes):
+        raise Exit(EXIT_CODES["incomplete"])
+    return audit(snapshot, Policy(skip=tuple(sources.skip or ())))

@@ -1,0 +1,49 @@
+"""The commands. Each imports its work when it is called, so that --help appears at once."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from fabriccheck import __version__
+from fabriccheck.cli.checks import checks
+from fabriccheck.cli.env import env
+from fabriccheck.cli.explain import explain
+from fabriccheck.cli.run import run
+from fabriccheck.cli.show import show
+
+HELP = """Will NCCL work over this cluster's RDMA fabric? If not, why not, and what should be set?
+
+\b
+Examples:
+  fabriccheck run --demo               a report on a constructed cluster
+  fabriccheck run -i hosts.yaml        check a cluster over SSH
+  fabriccheck env -w 'gpu[01-64]'      the settings alone, as a script
+  fabriccheck explain slurm-4711.out   was that time-out the fabric's fault?
+"""
+
+app = typer.Typer(
+    help=HELP,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+for _command in (run, env, show, checks, explain):
+    app.command()(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fabriccheck {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass

@@ -1,0 +1,111 @@
+"""`fabriccheck run`."""
+
+from __future__ import annotations
+
+import sys
+from enum import Enum
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from fabriccheck.cli.options import Sources, with_sources
+from fabriccheck.errors import InputError
+
+if TYPE_CHECKING:
+    from fabriccheck.audit.result import Report
+    from fabriccheck.cli.sources import FollowUp
+
+
+class Format(str, Enum):
+    table = "table"
+    json = "json"
+    html = "html"
+    prometheus = "prometheus"
+    exclude = "exclude"
+
+
+class FailOn(str, Enum):
+    error = "error"
+    warning = "warning"
+
+
+@with_sources
+def run(
+    sources: Sources,
+    format: Annotated[Format, Option(help="exclude lists the bad nodes, for Slurm's --exclude.")] = Format.table,
+    output: Annotated[
+        str | None, Option("-o", "--output", metavar="FILE", help="Write the report here, and still show the table.")
+    ] = None,
+    save: Annotated[str | None, Option(metavar="SNAPSHOT", help="Keep the facts; gzipped if named .gz.")] = None,
+    anonymize: Annotated[
+        bool, Option("--anonymize", help="Replace names and addresses, as for a bug report. Findings stay the same.")
+    ] = False,
+    active: Annotated[bool, Option("--active", help="Also send real RDMA traffic through every fabric port.")] = False,
+    exhaustive: Annotated[bool, Option("--exhaustive", help="With --active: every pair of nodes.")] = False,
+    bandwidth: Annotated[
+        bool, Option("--bandwidth", help="With --active: measure line rate, which disturbs running jobs.")
+    ] = False,
+    require: Annotated[list[str] | None, Option(metavar="GLOB", help="These checks must have run everywhere.")] = None,
+    fail_on: Annotated[FailOn, Option(help="The least severity that fails the run.")] = FailOn.error,
+    allow_unreachable: Annotated[int, Option(metavar="N", min=0, help="So many nodes may give no facts.")] = 0,
+) -> None:
+    """Check the fabric, and recommend NCCL's settings.
+
+    With no nodes named, it checks the current Slurm allocation, or else this machine. It exits 0 on pass or warn, 1 on
+    fail, 2 on bad input and 3 on incomplete.
+
+    \b
+    Examples:
+      fabriccheck run -i hosts.yaml --sudo
+      fabriccheck run -w 'gpu[01-64]' --nccl-version 2.21.5 -e NCCL_IB_GID_INDEX=3
+      fabriccheck run -i hosts.yaml --save today.jsonl.gz --format html -o report.html
+    """
+    from fabriccheck.audit.auditor import audit
+    from fabriccheck.audit.result import Policy
+    from fabriccheck.checks.catalog import require_known
+    from fabriccheck.cli.sources import get_snapshot
+    from fabriccheck.files import require_apart, require_writable
+
+    require_known(require or (), "--require")
+    outputs = [path for path in (output, save) if path is not None]
+    require_apart(outputs, [sources.inventory, *(sources.snapshots or ())])
+    for path in outputs:
+        require_writable(path)
+    snapshot = get_snapshot(sources, _active_test(active, exhaustive, bandwidth))
+    if anonymize:
+        from fabriccheck.facts.anonymize import anonymized
+
+        snapshot = anonymized(snapshot)
+    if save:
+        from fabriccheck.facts.storage import save_snapshot
+
+        save_snapshot(snapshot, save)
+    report = audit(snapshot, Policy(tuple(sources.skip or ()), tuple(require or ()), fail_on.value, allow_unreachable))
+    _deliver(report, format, output)
+    raise Exit(report.exit_code)
+
+
+def _active_test(active: bool, exhaustive: bool, bandwidth: bool) -> FollowUp | None:
+    if not active:
+        if exhaustive or bandwidth:
+            raise InputError(f"--{'exhaustive' if exhaustive else 'bandwidth'} is a mode of --active. Add --active.")
+        return None
+    from fabriccheck.active.tester import run_active
+
+    return lambda fleet, snapshot: run_active(fleet, snapshot, exhaustive=exhaustive, bandwidth=bandwidth)
+
+
+def _deliver(report: Report, format: Format, output: str | None) -> None:
+    from fabriccheck.files import atomic_write
+    from fabriccheck.report.formats import render
+
+    if output:
+        with atomic_write(output) as file:
+            file.write(render(report, format.value).encode(errors="backslashreplace"))
+    if output or format is Format.table:
+        from fabriccheck.report.screen import Screen
+        from fabriccheck.report.terminal import show_report
+
+        show_report(report, Screen())
+    else:
+        sys.stdout.write(render(report, format.value))

@@ -1,0 +1,155 @@
+"""From the options to a snapshot."""
+
+from __future__ import annotations
+
+import gc
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from fabriccheck.checks.catalog import needless_areas
+from fabriccheck.cli.options import Sources
+from fabriccheck.collect.hosts import Host, Inventory
+from fabriccheck.collect.inventory.ranges import hosts_from_words, narrow
+from fabriccheck.collect.options import CollectOptions
+from fabriccheck.errors import InputError
+from fabriccheck.facts.job import TOP_LEVEL, Job
+from fabriccheck.facts.node import Node
+from fabriccheck.facts.snapshot import Snapshot
+from fabriccheck.nccl import releases
+from fabriccheck.text import listed
+
+if TYPE_CHECKING:
+    from fabriccheck.collect.fanout import Fleet
+
+# More work on the nodes, while they are still open.
+FollowUp = Callable[["Fleet", Snapshot], Snapshot]
+
+
+def get_snapshot(sources: Sources, follow_up: FollowUp | None = None) -> Snapshot:
+    _require_one_source(sources)
+    releases.named(sources.nccl_version)
+    if not (sources.snapshots or sources.demo):
+        return _collect(sources, follow_up)
+    if follow_up:
+        raise InputError("--active sends traffic between real nodes, so it does not go with --from or --demo.")
+    gc.disable()  # millions of records, none in a cycle, all needed to the end
+    snapshot = _stored(sources)
+    nodes = _of_groups(snapshot.nodes, sources.groups) if sources.groups else snapshot.nodes
+    nodes = narrow(nodes, sources.hosts) if sources.hosts else nodes
+    return replace(snapshot, nodes=nodes, jobs=_jobs(snapshot.jobs, nodes, sources))
+
+
+def _require_one_source(sources: Sources) -> None:
+    given = {"-i": sources.inventory, "--from": sources.snapshots, "--partition": sources.partition}
+    names = [name for name, value in (given | {"--demo": sources.demo}).items() if value not in (None, False)]
+    if len(names) > 1:
+        raise InputError(f"{' and '.join(names)} each say where the nodes come from. Give one; -w narrows it.")
+    if sources.inventory == "":
+        raise InputError("-i names no file. Is a shell variable empty?")
+    if sources.groups and not (sources.inventory or sources.snapshots):
+        raise InputError("--group chooses from an inventory or a snapshot. Add -i or --from.")
+
+
+def _stored(sources: Sources) -> Snapshot:
+    if sources.demo:
+        from fabriccheck.demo import demo_snapshot
+
+        return demo_snapshot()
+    from fabriccheck.facts.storage import load_snapshots
+
+    return load_snapshots(sources.snapshots or ())
+
+
+def _of_groups(nodes: list[Node], groups: list[str]) -> list[Node]:
+    known = {group for node in nodes for group in node.groups}
+    if unknown := [group for group in groups if group not in known]:
+        raise InputError(
+            f"the snapshot has no group {listed(unknown)}. It has: {listed(sorted(known - {''})) or 'none'}."
+        )
+    kept = [replace(node, groups=tuple(group for group in node.groups if group in groups)) for node in nodes]
+    return [node for node in kept if node.groups]
+
+
+def _jobs(jobs: dict[str, Job], nodes: list[Node] | list[Host], sources: Sources) -> dict[str, Job]:
+    """The command line's word goes over the inventory's."""
+    variables = {}
+    for word in sources.variables or ():
+        if not re.match(r"[A-Za-z_][A-Za-z0-9_]*=", word):
+            raise InputError(f"-e {word}: write it as NAME=VALUE, such as -e NCCL_IB_GID_INDEX=3.")
+        name, _, value = word.partition("=")
+        variables[name] = value
+    groups = dict.fromkeys(group for node in nodes for group in node.groups or (TOP_LEVEL,))
+    own = {group: jobs.get(group, Job()) for group in groups}
+    return {
+        group: replace(job, env=job.env | variables, nccl_version=sources.nccl_version or job.nccl_version)
+        for group, job in own.items()
+    }
+
+
+def _collect(sources: Sources, follow_up: FollowUp | None) -> Snapshot:
+    from fabriccheck.collect.fanout import Fleet
+
+    inventory, usual_transport = _inventory(sources)
+    hosts = inventory.hosts
+    if sources.accept_new_host_keys:
+        hosts = [replace(host, ssh=replace(host.ssh, accept_new_host_keys=True)) for host in hosts]
+    inventory = Inventory(hosts, _jobs(inventory.jobs, hosts, sources))
+    for job in inventory.jobs.values():
+        releases.named(job.nccl_version)
+    options = CollectOptions(
+        transport=sources.transport or ("command" if sources.template else usual_transport),
+        timeout=sources.timeout,
+        sudo=sources.sudo,
+        fanout=sources.fanout,
+        command=sources.template,
+        python=sources.python,
+        skip=needless_areas(sources.skip or ()),
+        transport_args=tuple(sources.transport_args or ()),
+        keep_open=follow_up is not None,
+    )
+    with Fleet(inventory, options) as fleet:
+        with _progress(len(hosts)) as advance:
+            snapshot = Snapshot(fleet.survey(advance), inventory.jobs, skipped=tuple(sources.skip or ()))
+        return follow_up(fleet, snapshot) if follow_up else snapshot
+
+
+def _inventory(sources: Sources) -> tuple[Inventory, str]:
+    """The hosts, and the transport that suits where they came from."""
+    transport = "paramiko"
+    if sources.inventory:
+        from fabriccheck.collect.inventory.load import load_inventory
+
+        inventory = load_inventory(sources.inventory, sources.groups or ())
+    elif sources.partition:
+        from fabriccheck.slurm.hosts import partition_hosts
+
+        inventory = Inventory(partition_hosts(sources.partition))
+    elif sources.hosts:
+        return Inventory(hosts_from_words(sources.hosts)), transport
+    elif os.environ.get("SLURM_JOB_ID") and sources.transport != "local":
+        from fabriccheck.slurm.hosts import allocation_hosts
+
+        return Inventory(allocation_hosts()), "srun"
+    else:
+        return Inventory([Host(os.uname().nodename)]), "local"
+    return replace(inventory, hosts=narrow(inventory.hosts, sources.hosts)) if sources.hosts else inventory, transport
+
+
+@contextmanager
+def _progress(total: int) -> Iterator[Callable[[Node], None] | None]:
+    if total < 2 or not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = ("Probing", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda _: bar.advance(task)

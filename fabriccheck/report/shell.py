@@ -1,0 +1,84 @@
+"""The settings alone: as a script to source, or as a nccl.conf."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from shlex import quote
+
+from fabriccheck.advice.settings import Settings, Values
+from fabriccheck.facts.node import Node
+from fabriccheck.text import printable
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def export(name: str, value: str) -> str:
+    return f"export {name}={quote(value)}"
+
+
+def alike_nodes(per_node: Mapping[str, Values]) -> list[tuple[Values, list[str]]]:
+    """Nodes with the same values, the largest set first."""
+    groups: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for name, values in per_node.items():
+        groups.setdefault(tuple(values.items()), []).append(name)
+    return sorted(((dict(values), names) for values, names in groups.items()), key=lambda group: -len(group[1]))
+
+
+def host_names(nodes: Sequence[Node]) -> dict[str, str]:
+    """Each name that a node may know itself by -> its name here. Names that several nodes claim are left out."""
+    claims: dict[str, set[str]] = {}
+    for node in nodes:
+        if node.facts:
+            own = node.facts.hostname or node.name
+            for alias in (own, own.partition(".")[0]):
+                claims.setdefault(alias, set()).add(node.name)
+    aliases = {alias: min(names) for alias, names in claims.items() if len(names) == 1 and alias}
+    return aliases | {node.name: node.name for node in nodes if node.facts}
+
+
+def as_script(settings: Settings, nodes: Sequence[Node]) -> str:
+    """POSIX sh. On a node that it does not know, it says so and returns 1, without ending the user's shell."""
+    hosts = host_names(nodes)
+    if not settings.per_node:  # then it does not matter which of them a shared host name stands for
+        hosts |= {node.facts.hostname or node.name: node.name for node in nodes if node.facts}
+    branches = alike_nodes({printable(alias): settings.per_node.get(name, {}) for alias, name in hosts.items()})
+    shared = [f"unset {name}" for name in settings.unset if _VARIABLE.fullmatch(name)] + _exports(settings.common)
+    lines = ["# NCCL settings from fabriccheck. Source this on each node.", *_reasons(settings)]
+    lines += ["_fabriccheck_settings() {", '  case "$1" in']
+    for values, aliases in branches:
+        lines.append(f"    ({'|'.join(map(quote, aliases))})")
+        lines += [f"      {line}" for line in (shared * bool(settings.per_node) + _exports(values)) or [":"]]
+        lines.append("      ;;")
+    lines += ["    (*) return 1 ;;", "  esac", "}"]
+    lines += shared * (not settings.per_node)
+    lines += [
+        "_fabriccheck_node=$(hostname 2>/dev/null || uname -n)",
+        '_fabriccheck_settings "${SLURMD_NODENAME:-}" || _fabriccheck_settings "$_fabriccheck_node" ||',
+        '  _fabriccheck_settings "${_fabriccheck_node%%.*}" || {',
+        '  echo "fabriccheck: $_fabriccheck_node was not checked. Run fabriccheck env again with this node." >&2',
+        "  false",
+        "}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def as_conf(settings: Settings, values: Values) -> str:
+    """No quotes and no trailing comments: NCCL would keep them."""
+    lines = ["# NCCL settings from fabriccheck, for nccl.conf.", *_reasons(settings)]
+    lines += [
+        f"# Remove {printable(name)} from the job's environment, which overrides this file." for name in settings.unset
+    ]
+    return "\n".join(lines + [f"{name}={printable(value)}" for name, value in _safe(values).items()]) + "\n"
+
+
+def _safe(values: Values) -> Values:
+    return {name: value for name, value in values.items() if _VARIABLE.fullmatch(name)}
+
+
+def _exports(values: Values) -> list[str]:
+    return [export(name, printable(value)) for name, value in _safe(values).items()]
+
+
+def _reasons(settings: Settings) -> list[str]:
+    return ["# " + printable(f"{name}: {why}") for name, why in settings.why.items()]

@@ -1,0 +1,63 @@
+"""The few words that head a report, in any format."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from fabriccheck.audit.auditor import NO_RDMA
+from fabriccheck.audit.result import Report
+from fabriccheck.checks.findings import Unchecked
+from fabriccheck.text import counted, listed
+
+SUBJECTS = {"pcie.acs": "ACS", "pcie.iommu": "IOMMU", "qos.lossless": "QoS", "qos.mismatch": "QoS"}
+
+
+def headline(report: Report) -> str:
+    """What follows the verdict: "1 error, 2 warnings; ACS not checked"."""
+    severities = Counter(finding.severity for finding in report.findings)
+    faults = [counted(severities[kind], kind) for kind in ("error", "warning") if severities[kind]]
+    nodes = report.snapshot.nodes
+    silent = sum(node.facts is None for node in nodes)
+    subjects = [SUBJECTS.get(entry.check, entry.check) for entry in report.unchecked if entry.reason != NO_RDMA]
+    parts = [
+        ", ".join(faults),
+        f"{len(report.waived)} waived" * bool(report.waived),
+        f"{silent:,} of {counted(len(nodes), 'node')} gave no facts" * bool(silent),
+        "no RDMA devices found, so nothing was checked" * has_no_rdma(report),
+        f"{listed(dict.fromkeys(subjects), 4)} not checked" * bool(subjects),
+        f"required, but not run everywhere: {listed(report.unmet, 4)}" * bool(report.unmet),
+    ]
+    if not faults and silent < len(nodes) and not has_no_rdma(report):
+        parts.insert(0, "no faults found")
+    return "; ".join(filter(None, parts))
+
+
+def has_no_rdma(report: Report) -> bool:
+    everywhere = not any(member.fabric for job in report.jobs for member in job.cluster.members)
+    return everywhere and any(entry.reason == NO_RDMA for entry in report.unchecked)
+
+
+def scope(report: Report) -> list[str]:
+    """A line for each job: what was looked at."""
+    lines = []
+    for job in report.jobs:
+        members = job.cluster.members
+        ports: Counter[str] = Counter()
+        for nic in job.cluster.fabric_nics():
+            ports[nic.kind] += nic.member.weight
+        parts = [
+            counted(sum(member.weight for member in members), "node"),
+            counted(sum(len(member.gpus) * member.weight for member in members), "GPU"),
+            *(counted(count, f"{kind} fabric port") for kind, count in sorted(ports.items())),
+        ]
+        if ports:
+            lines.append(f"{job.group}: " * bool(job.group) + f"{', '.join(parts)}, judged for {job.releases}")
+    return lines
+
+
+def by_reason(unchecked: list[Unchecked]) -> list[tuple[list[str], Unchecked]]:
+    """Checks that one gap blinded, together."""
+    groups: dict[tuple[str, str, tuple[str, ...]], tuple[list[str], Unchecked]] = {}
+    for entry in unchecked:
+        groups.setdefault((entry.reason, entry.fix, tuple(entry.nodes)), ([], entry))[0].append(entry.check)
+    return list(groups.values())

@@ -1,0 +1,134 @@
+"""The report for people: the verdict, each cause with its fix, then the settings to paste."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from shlex import quote
+
+from fabriccheck.advice.settings import Settings
+from fabriccheck.audit.auditor import NO_RDMA
+from fabriccheck.audit.result import Report
+from fabriccheck.checks.findings import Finding
+from fabriccheck.facts.node import Node
+from fabriccheck.report.screen import STYLES, Screen, node_list
+from fabriccheck.report.shell import alike_nodes, export
+from fabriccheck.report.summary import by_reason, has_no_rdma, headline, scope
+from fabriccheck.text import counted, listed
+
+MOST_FINDINGS = 20
+MOST_ENTRIES = 6  # of each shorter list
+WHO = {"settings": "job settings", "node": "node admin", "fabric": "network admin"}
+SEE_JSON = "--format json has them all"
+
+
+def show_report(report: Report, screen: Screen) -> None:
+    if report.snapshot.note:
+        screen.paragraph(report.snapshot.note, style="italic")
+    screen.line((report.verdict.upper(), STYLES[report.verdict]), f": {headline(report)}")
+    for line in scope(report)[:MOST_ENTRIES]:
+        screen.paragraph(line, style="dim")
+    show_silent_nodes(report.snapshot.nodes, screen)
+    for finding in report.findings[:MOST_FINDINGS]:
+        show_finding(finding, screen)
+    if rest := report.findings[MOST_FINDINGS:]:
+        screen.line()
+        screen.paragraph(
+            f"And {counted(len(rest), 'more finding')} ({listed({f.check: 0 for f in rest})}): {SEE_JSON}."
+        )
+    _show_waived(report, screen)
+    _show_unchecked(report, screen)
+    _show_settings(report.settings, screen)
+
+
+def show_finding(finding: Finding, screen: Screen) -> None:
+    scopes = [f"group {finding.group}" * bool(finding.group), f"NCCL {finding.releases}" * bool(finding.releases)]
+    only = f" ({', '.join(filter(None, scopes))})" if any(scopes) else ""
+    screen.line()
+    screen.line(
+        (finding.severity.upper(), STYLES[finding.severity]),
+        (f" {finding.check}", "bold"),
+        f" on {node_list(finding.nodes)}{only}",
+    )
+    screen.paragraph(f"{finding.summary}.", "  ")
+    for line in finding.evidence:
+        screen.paragraph(line, "  - ", style="dim")
+    advice, *more = finding.fix.split("\n")
+    screen.paragraph(f"Fix ({WHO[finding.remedy]}): {advice}", "  ", "    ")
+    for line in more:
+        screen.line("    ", (line, "cyan"))
+
+
+def show_silent_nodes(nodes: Sequence[Node], screen: Screen) -> None:
+    groups: dict[str, list[Node]] = {}
+    for node in nodes:
+        if node.facts is None:
+            groups.setdefault(node.status, []).append(node)
+    for status, silent in groups.items():
+        screen.line()
+        screen.line(("NO FACTS", STYLES["incomplete"]), f" from {node_list([node.name for node in silent])}: {status}")
+        example = f"{silent[0].name}: " * (len(silent) > 1)
+        if silent[0].detail:
+            screen.paragraph(f"{example}{silent[0].detail}", "  - ", style="dim")
+        if silent[0].fix:
+            screen.paragraph(f"Fix: {silent[0].fix}", "  ", "    ")
+
+
+def _show_waived(report: Report, screen: Screen) -> None:
+    if report.waived:
+        screen.line()
+        screen.line(("Waived", "bold"))
+    for finding in report.waived[:MOST_ENTRIES]:
+        screen.paragraph(
+            f"{finding.check} on {node_list(finding.nodes)} until {finding.expires}: {finding.reason}", "  - "
+        )
+    _show_rest(len(report.waived), screen)
+
+
+def _show_unchecked(report: Report, screen: Screen) -> None:
+    groups = by_reason(report.unchecked)
+    if groups:
+        screen.line()
+    if groups and not has_no_rdma(report):
+        screen.line(("Not checked", "bold"))
+    for checks, entry in groups[:MOST_ENTRIES]:
+        if entry.reason == NO_RDMA:
+            screen.paragraph(f"There is no RDMA device in service on {node_list(entry.nodes)}. {entry.fix}")
+        else:
+            screen.paragraph(f"{listed(checks, 4)} on {node_list(entry.nodes)}: {entry.reason}. {entry.fix}", "  - ")
+    _show_rest(len(groups), screen)
+
+
+def _show_rest(count: int, screen: Screen) -> None:
+    if count > MOST_ENTRIES:
+        screen.paragraph(f"and {count - MOST_ENTRIES:,} more: {SEE_JSON}", "  - ")
+
+
+def _show_settings(settings: Settings, screen: Screen) -> None:
+    if not (settings.common or settings.per_node or settings.unset):
+        return
+    screen.line()
+    screen.line(("Recommended settings", "bold"))
+    groups = alike_nodes(settings.per_node)
+    valued = {*settings.common, *(name for values, _ in groups for name in values)}
+    for name in dict.fromkeys([*settings.unset, *settings.common, *settings.why]):
+        left_unset = name not in valued and name not in settings.unset
+        if name in settings.why:
+            subject = (
+                f"Leave {name} unset: "
+                if left_unset
+                else f"{name}, per node: " * (name not in settings.common and name in valued)
+            )
+            screen.paragraph(f"{subject}{settings.why[name]}", "  # ", "  # ", style="dim")
+        if name in settings.unset:
+            screen.line("  ", (f"unset {quote(name)}", "cyan"))
+        if name in settings.common:
+            screen.line("  ", (export(name, settings.common[name]), "cyan"))
+    for values, names in groups[:MOST_ENTRIES]:
+        screen.line((f"  # only on {node_list(names)}:", "dim"))
+        for name, value in values.items():
+            screen.line("  ", (export(name, value), "cyan"))
+    if groups:
+        more = f"{len(groups) - MOST_ENTRIES:,} more sets of nodes differ. " * (len(groups) > MOST_ENTRIES)
+        screen.paragraph(
+            f"{more}`fabriccheck env` writes one script that gives each node its own values.", "  # ", "  # ", "dim"
+        )
