@@ -125,7 +125,11 @@ class Fleet:
         deliver: Callable[[Host, Reply | Failure], None],
         timeout: float | None,
     ) -> None:
-        round_ = Round(self._transport, self._sessions, self.capacity, request, deliver, timeout)
+        def settle(host: Host, result: Reply | Failure) -> None:
+            # A terminal's Ctrl-C reaches a local probe too, whose end is then no fault of the node.
+            deliver(host, _INTERRUPTED if self.interrupted and isinstance(result, Failure) else result)
+
+        round_ = Round(self._transport, self._sessions, self.capacity, request, settle, timeout)
         with self._catching_interrupts():
             round_.run(hosts, lambda: self.interrupted)
             if self.interrupted:

@@ -65,8 +65,6 @@ def ssh_options(settings: SshSettings, options: CollectOptions) -> list[str]:
         f"StrictHostKeyChecking={'accept-new' if settings.accept_new_host_keys else 'yes'}",
         f"ConnectTimeout={max(1, int(options.timeout * 0.8))}",  # in time for ssh to say how far it got
     ]
-    if settings.user:
-        values.append(f"User={plain_word(settings.user)}")
     if settings.port:
         values.append(f"Port={settings.port}")
     if settings.key:
@@ -74,6 +72,9 @@ def ssh_options(settings: SshSettings, options: CollectOptions) -> list[str]:
     if settings.known_hosts:
         values.append(f"UserKnownHostsFile={_path(settings.known_hosts)}")
     words = [*options.transport_args, "-a", "-x"]
+    if settings.user:
+        plain_word(settings.user.replace("\\", "/"))  # DOMAIN\user is a user
+        words += ["-l", settings.user]
     if settings.config:
         words += ["-F", os.path.expanduser(settings.config)]
     if settings.jump:

@@ -18,7 +18,7 @@ class Pacing:
         self._timeout = timeout
         self._started: dict[str, float] = {}  # logins and surveys under way, oldest first
         self._progress = 0.0  # when a node last answered
-        self._first_drop: dict[str, float] = {}
+        self._first_try: dict[str, float] = {}
         self._drops: Counter[str] = Counter()
         self._strikes: Counter[str] = Counter()
 
@@ -43,9 +43,10 @@ class Pacing:
         """Give the seconds to wait before the next try, or None to give up."""
         now = time.monotonic()
         self._strikes[name] += next(iter(self._started), name) == name  # no earlier login was in its way
-        self._started.pop(name, None)
+        began = self._started.pop(name, now)
         self.window = max(1, self.window - 1)
         self._drops[name] += 1
         pause = min(0.1 * 2 ** min(self._drops[name], 5), self._timeout / 8) * (0.5 + os.urandom(1)[0] / 512)
-        stalled = now + pause - max(self._first_drop.setdefault(name, now), self._progress)
+        next_end = now + pause + (now - began)
+        stalled = next_end - max(self._first_try.setdefault(name, began), self._progress)
         return None if self._strikes[name] >= _STRIKES or stalled > self._timeout else pause

@@ -14,6 +14,8 @@ from fabriccheck.collect.pacing import YOUNG, Pacing
 from fabriccheck.collect.sessions import Sessions
 from fabriccheck.collect.transport import Transport
 
+_LIKELY_DEAD = 1.5  # seconds
+
 
 class Round:
     """`request` is given the seconds that the node has left. With no `timeout`, the login's clock keeps running."""
@@ -78,6 +80,12 @@ class Round:
         for link in self._sessions.open(hosts):
             self._pacing.started(link.host.name)
             self._allow(link, self._login_timeout)
+            self._loop.later(_LIKELY_DEAD, partial(self._step_aside, link))
+
+    def _step_aside(self, link: Link) -> None:
+        """A node that has not even taken the connection costs nothing, so a rack that is off holds nobody up."""
+        if link in self._deadlines and link.waiting_for[0] == "unreachable":
+            self._pacing.finished(link.host.name, well=False)
 
     def _allow(self, link: Link, seconds: float) -> None:
         self._deadlines[link] = deadline = time.monotonic() + seconds

@@ -108,7 +108,18 @@ def test_a_large_hashed_file_is_not_tried_line_by_line(sshd, tmp_path, monkeypat
     lines = [f"{hashed(f'n{n}')} ssh-ed25519 {base64.b64encode(os.urandom(51)).decode()}\n" for n in range(5000)]
     lines.append(f"{hashed(f'[127.0.0.1]:{sshd.port}')} {public_key(sshd.host_key)}\n")
     (tmp_path / "known").write_text("".join(lines))
-    hashes, sha1 = [], known_hosts.sha1
-    monkeypatch.setattr(known_hosts, "sha1", lambda data: hashes.append(data) or sha1(data))
+    tried, try_all = [], known_hosts.hashed_as
+    monkeypatch.setattr(known_hosts, "hashed_as", lambda name, entries: tried.extend(entries) or try_all(name, entries))
     nodes = survey([sshd.host(name, known_hosts=str(tmp_path / "known")) for name in "abc"])
-    assert [node.status for node in nodes] == ["ok"] * 3 and len(hashes) == 6
+    assert [node.status for node in nodes] == ["ok"] * 3 and len(tried) == 3
+
+
+def test_hashed_lines_that_share_a_key_are_found_in_any_order(tmp_path):
+    (tmp_path / "known").write_text("".join(f"{hashed(f'n{n}')} ssh-ed25519 AAAA\n" for n in range(500)))
+    known = known_hosts.KnownHosts([str(tmp_path / "known")])
+    assert [known.knows(f"n{n}", bytes(3)) for n in (499, 0, 250, 1, 500)] == [True] * 4 + [False]
+
+
+def test_a_missing_file_is_named(sshd, tmp_path):
+    node = visit(sshd.host(known_hosts=str(tmp_path / "typo")))
+    assert node.status == "host-key-unknown" and "typo, which does not exist" in node.detail

@@ -1,17 +1,21 @@
 """Limits on the way slow a run and do not fail it."""
 
+import os
 import resource
 import select
+import signal
 import socket
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 
+from fabriccheck.collect import pacing
 from fabriccheck.collect.capacity import _open_files
-from tests.collect.support import fleet_of, survey, tcp_server
+from tests.collect.support import black_hole, fleet_of, survey, tcp_server
 from tests.support.sshd import USER, public_key, running_sshd
 
 LOW_LIMIT = """
@@ -74,3 +78,19 @@ def test_a_gate_that_lets_two_connections_through(sshd, tmp_path):
             [sshd.host(f"n{number}", port=port, known_hosts=str(tmp_path / "known")) for number in range(12)]
         )
     assert [node.detail for node in nodes] == [None] * 12 and refused
+
+
+def test_nodes_that_are_off_give_up_their_places(sshd):
+    with black_hole() as port, fleet_of([sshd.host("off", port=port), sshd.host("on")], fanout=1) as fleet:
+        nodes = fleet.survey(lambda node: os.kill(os.getpid(), signal.SIGINT))
+    assert [node.status for node in nodes] == ["interrupted", "ok"]
+
+
+def test_a_node_that_is_slow_to_hang_up_is_not_tried_past_its_time(monkeypatch):
+    clock = iter([100, 120, 200, 200.1])
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    pace = pacing.Pacing(64, 30)
+    pace.started("slow")
+    assert pace.dropped("slow") is None
+    pace.started("quick")
+    assert 0 < pace.dropped("quick") < 1

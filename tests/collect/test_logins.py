@@ -82,7 +82,7 @@ def test_an_encrypted_key_needs_the_agent(sshd, tmp_path, agent):
 
 
 @pytest.mark.parametrize("transport", ["paramiko", "ssh"])
-@pytest.mark.parametrize("setting", ["key", "config", "known_hosts", "jump"])
+@pytest.mark.parametrize("setting", ["key", "config", "jump"])
 def test_a_bad_setting_is_refused_before_any_connection(sshd, transport, setting):
     with pytest.raises(InputError, match="/no/such"):
         visit(sshd.host(**{setting: "/no/such"}), transport=transport)

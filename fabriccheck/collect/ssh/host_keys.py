@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import time
 from base64 import b64decode, b64encode
@@ -107,7 +108,8 @@ def _meet(key: PKey, known: KnownHosts, trust: Trust, objection: str) -> None:
         raise NodeError(failure("ssh-unsupported", f"paramiko can't get host keys through {trust.other_source}"))
     if not trust.accept_new:
         where = trust.own_files[0] if trust.own_files else "any known_hosts file"
-        raise NodeError(failure("host-key-unknown", f"its host key is not in {where}"))
+        absent = ", which does not exist" if trust.own_files and not os.path.exists(where) else ""
+        raise NodeError(failure("host-key-unknown", f"its host key is not in {where}{absent}"))
     if trust.own_files:
         known.remember(trust.names[0], key.get_name(), key.asbytes(), trust.own_files[0], hashed=trust.hash_new)
 

@@ -9,10 +9,13 @@ import hmac
 import os
 import threading
 from base64 import b64decode, b64encode
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from hashlib import sha1
+from itertools import chain
+from typing import Any
 
 import msgspec
 
@@ -28,13 +31,23 @@ class Entry(msgspec.Struct, frozen=True):
     hosts: str
     path: str
     line: int
-    hashed: tuple[bytes, bytes, bytes] | None = None  # HMAC's two padded keys, and the digest
+    hashed: tuple[Any, Any, bytes] | None = None  # what copies HMAC's inner and outer state, and the digest
 
     def names(self, name: str) -> bool:
-        if self.hashed:  # HMAC-SHA1 spelt out takes a third of hmac.digest's time
-            inner, outer, digest = self.hashed
-            return sha1(outer + sha1(inner + name.encode()).digest()).digest() == digest
-        return matches(name, self.hosts.split(","))
+        return any(hashed_as(name, [self])) if self.hashed else matches(name, self.hosts.split(","))
+
+
+def hashed_as(name: str, entries: Iterable[Entry]) -> Iterator[Entry]:
+    """HMAC-SHA1 spelt out, from prepared states, which takes a fraction of hmac.digest's time."""
+    text = name.encode()
+    for entry in entries:
+        if entry.hashed:
+            new_inner, new_outer, digest = entry.hashed
+            inner, outer = new_inner(), new_outer()
+            inner.update(text)
+            outer.update(inner.digest())
+            if outer.digest() == digest:
+                yield entry
 
 
 class KnownHosts:
@@ -60,19 +73,18 @@ class KnownHosts:
 
     def all_listed(self, name: str) -> list[Entry]:
         """This tries every hashed line, so it is for hosts that `knows` has turned down."""
-        return self.listed(name) + [e for entries in self._hashed.values() for e in entries if e.names(name)]
+        return self.listed(name) + list(hashed_as(name, chain.from_iterable(self._hashed.values())))
 
     def knows(self, name: str, key: bytes) -> bool:
         if any(entry.key == key for entry in self.listed(name)):
             return True
         # Nodes of one image share a key. Their lines tend to be in the order of the visits.
         entries = self._hashed.get(key, [])
-        start = max(0, self._last_hit - _LOOK_BACK)
-        for step in range(len(entries)):
-            if entries[position := (start + step) % len(entries)].names(name):
-                self._last_hit = position
-                return True
-        return False
+        start = bisect_left(entries, self._last_hit - _LOOK_BACK, key=lambda entry: entry.line)
+        hit = next(hashed_as(name, entries[start:] + entries[:start]), None)
+        if hit:
+            self._last_hit = hit.line
+        return hit is not None
 
     def marked(self, marker: str, names: Iterable[str]) -> list[Entry]:
         return [entry for name in names for entry in self._marked[marker] if entry.names(name)]
@@ -108,9 +120,9 @@ class KnownHosts:
             self._patterned.append(entry)
 
 
-def _hash_of(hosts: str) -> tuple[bytes, bytes, bytes] | None:
+def _hash_of(hosts: str) -> tuple[Any, Any, bytes] | None:
     if not hosts.startswith("|1|"):
         return None
     salt, digest = map(b64decode, hosts[3:].split("|"))
     padded = salt.ljust(64, b"\0")
-    return padded.translate(_INNER), padded.translate(_OUTER), digest
+    return sha1(padded.translate(_INNER)).copy, sha1(padded.translate(_OUTER)).copy, digest

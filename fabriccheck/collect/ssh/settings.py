@@ -35,8 +35,6 @@ def check_settings(hosts: Iterable[Host]) -> None:
     for settings in {host.ssh for host in hosts}:
         _require_file(settings.key, "key")
         _require_file(settings.config, "config")
-        if not settings.accept_new_host_keys:
-            _require_file(settings.known_hosts, "known_hosts")
         if settings.jump:
             parse_jumps(settings.jump)
 

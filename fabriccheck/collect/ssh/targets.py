@@ -62,8 +62,9 @@ def resolve(hop: Hop, settings: SshSettings, config: SshConfig, jump: str | None
     alias = options.get("hostkeyalias")
     tokens = {"h": hostname, "p": str(port), "r": user, "n": hop.host, "k": alias or hop.host}
     names = (alias,) if alias else (hostname,) if port == 22 else (f"[{hostname}]:{port}", hostname)
-    if command := options.get("proxycommand"):
-        plain_word(user if "%r" in command else hostname)
+    command = options.get("proxycommand")
+    if command and "%r" in command:
+        plain_word(user)
     return Target(
         hostname,
         port,

@@ -1,0 +1,128 @@
+"""The whole `fabriccheck run` over real SSH, against clush and pdsh merely running the same probe.
+
+Run as root from the checkout: python -m benchmarks.fanout [HOSTS [ROUNDS]]
+
+One real sshd stands for every host, on as many loopback addresses, inside the namespaces of an eight-NIC node. All
+contenders have 64 hosts in flight, ed25519 keys and curve25519. The peers have it easier: their copy of the probe is
+on the node already, and they check nothing. CPU time is the controller's with its children, start-up included.
+The contenders take turns, and each figure is a median.
+"""
+
+from __future__ import annotations
+
+import base64
+import hmac
+import json
+import os
+import random
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from fabriccheck.collect import bundle
+from tests.support import fleet, machines
+
+CPU_TARGET, WALL_TARGET = 0.6, 1.0
+KNOWN_HOSTS_LINES = 5000
+PYTHON = "/usr/bin/python3"
+PEERS_PROBE = """import marshal, sys
+loader, modules = marshal.loads(open({bundle!r}, "rb").read())
+exec(loader)
+sys.meta_path.insert(0, MemoryImporter(modules))
+from fabriccheck.probe import serve
+serve.send(1, *serve.answer("survey.survey", {{"skip": ["verbs"]}}))
+"""
+
+
+def hashed_known_hosts(addresses: list[str], key: str) -> str:
+    """The worst case: every line has the same key, and their order is not that of the visits."""
+    names = addresses + [f"other{number}" for number in range(KNOWN_HOSTS_LINES - len(addresses))]
+    random.Random(0).shuffle(names)
+    lines = []
+    for name in names:
+        salt = os.urandom(20)
+        parts = (base64.b64encode(part).decode() for part in (salt, hmac.digest(salt, name.encode(), "sha1")))
+        lines.append(f"|1|{'|'.join(parts)} {key}\n")
+    return "".join(lines)
+
+
+def prepare(work: Path, hosts: int) -> dict[str, list[str]]:
+    """Write the contenders' files, and give their commands."""
+    addresses = [f"127.1.{number // 250}.{number % 250 + 1}" for number in range(hosts)]
+    key = " ".join((work / "host_key.pub").read_text().split()[:2])
+    (work / "plain").write_text("".join(f"{address} {key}\n" for address in addresses))
+    (work / "hashed").write_text(hashed_known_hosts(addresses, key))
+    for known in ("plain", "hashed"):
+        settings = {"user": "root", "key": f"{work}/key", "known_hosts": f"{work}/{known}", "config": os.devnull}
+        (work / f"{known}.yaml").write_text(json.dumps({"ssh": settings, "hosts": addresses}))
+    same_python = subprocess.check_output([PYTHON, "-c", "import importlib.util as u; print(u.MAGIC_NUMBER.hex())"])
+    (work / "bundle").write_bytes(bundle.bundle(compiled=same_python.decode().strip() == bundle.OWN_MAGIC))
+    (work / "probe.py").write_text(PEERS_PROBE.format(bundle=f"{work}/bundle"))
+    (work / "ssh_config").write_text(
+        f"IdentityFile {work}/key\nUserKnownHostsFile {work}/plain\nBatchMode yes\n"
+        "KexAlgorithms curve25519-sha256\nCiphers aes128-gcm@openssh.com\n"
+    )
+    ours = ["fabriccheck", "run", "--format", "json", "--skip", "verbs.*", "--timeout", "120", "-i"]
+    theirs = ["-f", "64", "-w", ",".join(addresses), f"exec {PYTHON} -ISB {work}/probe.py"]
+    return {
+        "fabriccheck": [*ours, f"{work}/plain.yaml"],
+        "clush": ["clush", "--nostdin", "-t", "120", "-o", f"-F{work}/ssh_config", *theirs],
+        "pdsh": ["env", f"PDSH_SSH_ARGS=-F{work}/ssh_config %h", "pdsh", "-R", "ssh", *theirs],
+        "fabriccheck, hashed known_hosts": [*ours, f"{work}/hashed.yaml"],
+    }
+
+
+def timed(words: list[str], hosts: int, output: Path) -> tuple[float, float]:
+    """Wall and CPU seconds, of a run in which every host answered."""
+    with open(output, "wb") as file:
+        cpu, wall = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), time.perf_counter()
+        subprocess.run(words, stdin=subprocess.DEVNULL, stdout=file)
+        wall, cpu = time.perf_counter() - wall, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - cpu
+    if words[0] == "fabriccheck":
+        answered = sum(node["status"] == "ok" for node in json.loads(output.read_bytes())["nodes"].values())
+    else:
+        answered = output.read_bytes().count(b"@fabriccheck:reply")
+    if answered != hosts:
+        raise RuntimeError(f"{answered} of {hosts} hosts answered {' '.join(words[:3])}")
+    return wall, cpu
+
+
+def race(work: Path, hosts: int, rounds: int) -> dict[str, dict[str, float]]:
+    contenders = prepare(work, hosts)
+    laps = [{name: timed(words, hosts, work / "out") for name, words in contenders.items()} for _ in range(rounds)]
+
+    def figures(lap: dict[str, tuple[float, float]], name: str) -> dict[str, float]:
+        wall, cpu = lap[name]
+        return {
+            "cpu_ms_per_host": 1000 * cpu / hosts,
+            "wall_s": wall,
+            "cpu_ratio": cpu / lap["clush"][1],
+            "wall_ratio": wall / min(lap["clush"][0], lap["pdsh"][0]),
+        }
+
+    return {
+        name: {k: round(statistics.median(figures(lap, name)[k] for lap in laps), 2) for k in figures(laps[0], name)}
+        for name in contenders
+    }
+
+
+def measure(hosts: int = 512, rounds: int = 1) -> dict[str, dict[str, float]]:
+    """By contender: cpu_ms_per_host, wall_s, cpu_ratio to clush, and wall_ratio to the faster of clush and pdsh."""
+    checkout = {"PYTHONPATH": str(Path(__file__).parents[1])}
+    with fleet.started(machines.cluster(1)) as nodes:
+        call = f"b.race(b.Path({str(nodes.work)!r}), {hosts}, {rounds})"
+        words = [sys.executable, "-c", f"import json, benchmarks.fanout as b; print(json.dumps({call}))"]
+        done = nodes.run(words, "gpu01", env=checkout, check=True, capture_output=False, stdout=subprocess.PIPE)
+    return json.loads(done.stdout)
+
+
+if __name__ == "__main__":
+    print(f"{'':32}{'CPU ms/host':>12}{'of clush':>10}{'wall s':>9}{'of best peer':>14}")
+    for contender, result in measure(*map(int, sys.argv[1:3])).items():
+        print(
+            "{:32}{cpu_ms_per_host:12.1f}{cpu_ratio:10.2f}{wall_s:9.1f}{wall_ratio:14.2f}".format(contender, **result)
+        )
+    print(f"Targets: at most {CPU_TARGET} and {WALL_TARGET}")
