@@ -2,9 +2,10 @@
 
 Run as root from the checkout: python -m benchmarks.fanout [HOSTS [ROUNDS]]
 
-One real sshd stands for every host, on as many loopback addresses, inside the namespaces of an eight-NIC node. All
-contenders have 64 hosts in flight, ed25519 keys and curve25519. The peers have it easier: their copy of the probe is
-on the node already, and they check nothing. CPU time is the controller's with its children, start-up included.
+One real sshd stands for every host, on as many loopback addresses, inside the namespaces of an eight-NIC node. The
+node's Python renumbers the addresses in each reply, so that the checks see a healthy cluster of distinct nodes.
+All contenders have 64 hosts in flight, ed25519 keys and curve25519. The peers have it easier: their copy of the probe
+is on the node already, and they check nothing. CPU time is the controller's with its children, start-up included.
 The contenders take turns, and each figure is a median.
 """
 
@@ -16,6 +17,7 @@ import json
 import os
 import random
 import resource
+import shlex
 import statistics
 import subprocess
 import sys
@@ -28,6 +30,15 @@ from tests.support import fleet, machines
 CPU_TARGET, WALL_TARGET = 0.6, 1.0
 KNOWN_HOSTS_LINES = 5000
 PYTHON = "/usr/bin/python3"
+NODES_PYTHON = f"""#!{PYTHON} -ISB
+import _json, posix, sys
+host, encode = posix.environ[b"SSH_CONNECTION"].split()[2].decode()[6:], _json.encode_basestring_ascii
+_json.encode_basestring_ascii = lambda text: encode(
+    text.replace("77.77", host).replace("192.0.2.1/24", f"10.99.{{host}}/16").replace("gpu01", "gpu" + host)
+)
+code, sys.argv = sys.argv[-1], ["-c"]
+exec(code)
+"""
 PEERS_PROBE = """import marshal, sys
 loader, modules = marshal.loads(open({bundle!r}, "rb").read())
 exec(loader)
@@ -35,6 +46,13 @@ sys.meta_path.insert(0, MemoryImporter(modules))
 from fabriccheck.probe import serve
 serve.send(1, *serve.answer("survey.survey", {{"skip": ["verbs"]}}))
 """
+
+
+def template_node() -> machines.Node:
+    node = machines.server(1)
+    for rail, nic in enumerate(node.nics):
+        nic.readdress(f"10.{20 + rail}.77.77/16")
+    return node
 
 
 def hashed_known_hosts(addresses: list[str], key: str) -> str:
@@ -60,13 +78,29 @@ def prepare(work: Path, hosts: int) -> dict[str, list[str]]:
         (work / f"{known}.yaml").write_text(json.dumps({"ssh": settings, "hosts": addresses}))
     same_python = subprocess.check_output([PYTHON, "-c", "import importlib.util as u; print(u.MAGIC_NUMBER.hex())"])
     (work / "bundle").write_bytes(bundle.bundle(compiled=same_python.decode().strip() == bundle.OWN_MAGIC))
-    (work / "probe.py").write_text(PEERS_PROBE.format(bundle=f"{work}/bundle"))
+    (work / "python").write_text(NODES_PYTHON)
+    (work / "python").chmod(0o755)
+    probe = PEERS_PROBE.format(bundle=f"{work}/bundle").replace("\n", ";")
     (work / "ssh_config").write_text(
         f"IdentityFile {work}/key\nUserKnownHostsFile {work}/plain\nBatchMode yes\n"
         "KexAlgorithms curve25519-sha256\nCiphers aes128-gcm@openssh.com\n"
     )
-    ours = ["fabriccheck", "run", "--format", "json", "--skip", "verbs.*", "--timeout", "120", "-i"]
-    theirs = ["-f", "64", "-w", ",".join(addresses), f"exec {PYTHON} -ISB {work}/probe.py"]
+    ours = [
+        "fabriccheck",
+        "run",
+        "--format",
+        "json",
+        "--skip",
+        "verbs.*",
+        "--nccl-version",
+        "2.21+",
+        "--python",
+        f"{work}/python",
+        "--timeout",
+        "120",
+        "-i",
+    ]
+    theirs = ["-f", "64", "-w", ",".join(addresses), f"exec {work}/python {shlex.quote(probe)}"]
     return {
         "fabriccheck": [*ours, f"{work}/plain.yaml"],
         "clush": ["clush", "--nostdin", "-t", "120", "-o", f"-F{work}/ssh_config", *theirs],
@@ -82,7 +116,10 @@ def timed(words: list[str], hosts: int, output: Path) -> tuple[float, float]:
         subprocess.run(words, stdin=subprocess.DEVNULL, stdout=file)
         wall, cpu = time.perf_counter() - wall, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - cpu
     if words[0] == "fabriccheck":
-        answered = sum(node["status"] == "ok" for node in json.loads(output.read_bytes())["nodes"].values())
+        report = json.loads(output.read_bytes())
+        if report["findings"]:
+            raise RuntimeError(f"the cluster should be healthy: {report['findings'][0]['summary']}")
+        answered = sum(node["status"] == "ok" for node in report["nodes"].values())
     else:
         answered = output.read_bytes().count(b"@fabriccheck:reply")
     if answered != hosts:
@@ -91,6 +128,8 @@ def timed(words: list[str], hosts: int, output: Path) -> tuple[float, float]:
 
 
 def race(work: Path, hosts: int, rounds: int) -> dict[str, dict[str, float]]:
+    for words in prepare(work, 1).values():  # compile everyone's modules, as installing them would
+        timed(words, 1, work / "out")
     contenders = prepare(work, hosts)
     laps = [{name: timed(words, hosts, work / "out") for name, words in contenders.items()} for _ in range(rounds)]
 
@@ -111,11 +150,12 @@ def race(work: Path, hosts: int, rounds: int) -> dict[str, dict[str, float]]:
 
 def measure(hosts: int = 512, rounds: int = 1) -> dict[str, dict[str, float]]:
     """By contender: cpu_ms_per_host, wall_s, cpu_ratio to clush, and wall_ratio to the faster of clush and pdsh."""
-    checkout = {"PYTHONPATH": str(Path(__file__).parents[1])}
-    with fleet.started(machines.cluster(1)) as nodes:
+    with fleet.started([template_node()]) as nodes:
+        cache = {"PYTHONPYCACHEPREFIX": f"{nodes.work}/pyc", "PYTHONDONTWRITEBYTECODE": ""}
+        env = {"PYTHONPATH": str(Path(__file__).parents[1]), **cache}
         call = f"b.race(b.Path({str(nodes.work)!r}), {hosts}, {rounds})"
         words = [sys.executable, "-c", f"import json, benchmarks.fanout as b; print(json.dumps({call}))"]
-        done = nodes.run(words, "gpu01", env=checkout, check=True, capture_output=False, stdout=subprocess.PIPE)
+        done = nodes.run(words, "gpu01", env=env, check=True, capture_output=False, stdout=subprocess.PIPE)
     return json.loads(done.stdout)
 
 

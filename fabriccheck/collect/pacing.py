@@ -46,7 +46,7 @@ class Pacing:
         began = self._started.pop(name, now)
         self.window = max(1, self.window - 1)
         self._drops[name] += 1
-        pause = min(0.1 * 2 ** min(self._drops[name], 5), self._timeout / 8) * (0.5 + os.urandom(1)[0] / 512)
+        pause = min(0.1 * 2 ** min(self._drops[name], 3), self._timeout / 8) * (0.5 + os.urandom(1)[0] / 512)
         next_end = now + pause + (now - began)
         stalled = next_end - max(self._first_try.setdefault(name, began), self._progress)
         return None if self._strikes[name] >= _STRIKES or stalled > self._timeout else pause

@@ -100,7 +100,7 @@ def _stop(proxy: subprocess.Popen[bytes]) -> None:
 
 def _explain(error: OSError | UnicodeError, target: Target) -> Failure:
     if isinstance(error, (socket.gaierror, UnicodeError)):
-        return failure("unknown-name", f"the name does not resolve: {getattr(error, 'strerror', error)}")
+        return failure("unknown-name", f"the name does not resolve: {getattr(error, 'strerror', 'it is malformed')}")
     if error.errno in (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOBUFS, errno.ENOMEM):
         return out_of_resources(error)
     if isinstance(error, ConnectionRefusedError):
