@@ -26,7 +26,8 @@ def measure(megabytes: int = 2000) -> dict[str, dict[str, float]]:
         for percent, target in TARGETS.items():
             _write(path, percent, megabytes)
             grep = min(_run("grep", "-c", "-E", "NCCL|Error", str(path))[0] for _ in range(2))
-            seconds, peak, output = _run(sys.executable, "-m", "fabriccheck", "explain", "--format=json", str(path))
+            command = (sys.executable, "-m", "fabriccheck", "explain", "--format=json", str(path))
+            seconds, peak, output = min(_run(*command) for _ in range(2))
             if json.loads(output)["cause"] != "pcie.acs":
                 raise RuntimeError(f"the fault in the last line was missed: {output!r}")
             figures[f"{percent}% NCCL"] = {

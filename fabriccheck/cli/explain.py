@@ -5,7 +5,10 @@ from __future__ import annotations
 from enum import Enum
 from typing import Annotated
 
-import typer
+from typer import Argument, Option, echo
+
+from fabriccheck.cli.options import Sources, with_sources
+from fabriccheck.errors import InputError
 
 
 class Format(str, Enum):
@@ -13,24 +16,45 @@ class Format(str, Enum):
     json = "json"
 
 
+@with_sources
 def explain(
-    logs: Annotated[list[str], typer.Argument(metavar="LOG...", help="Logs, folders of them, or - for stdin.")],
-    output_format: Annotated[Format, typer.Option("--format", help="How to write the answer.")] = Format.table,
+    sources: Sources,
+    logs: Annotated[list[str], Argument(metavar="LOG...", help="Files, plain or compressed; folders; - for stdin.")],
+    format: Annotated[Format, Option(help="json is for scripts.")] = Format.table,
 ) -> None:
-    """Tell whether a failed job was the fabric's fault."""
+    """Tell from a failed job's logs whether it was the fabric's fault.
+
+    Give the output of every node, and kernel logs and flight recorder dumps if you have them. With --from, -i or -w,
+    the log's addresses are looked up in the cluster; without, no node is contacted.
+
+    \b
+    Examples:
+      fabriccheck explain slurm-4711.out
+      fabriccheck explain logs/ --from today.jsonl.gz
+      kubectl logs --prefix --tail=-1 -l job-name=train | fabriccheck explain -
+    """
     import msgspec
 
     from fabriccheck.triage.explanation import present
     from fabriccheck.triage.judging import judge
     from fabriccheck.triage.loading import load
 
+    if "-" in logs and "-" in (sources.inventory, *(sources.snapshots or ())):
+        raise InputError("standard input can't be both the log and the cluster. Name a file for one of them.")
     log = load(logs)
-    explanation = present(log, *judge(log))
-    if output_format is Format.json:
-        typer.echo(msgspec.json.format(msgspec.json.encode(explanation)))
+    if sources.named:
+        from fabriccheck.audit.auditor import audit
+        from fabriccheck.audit.result import Policy
+        from fabriccheck.cli.sources import get_snapshot
+        from fabriccheck.triage.cluster import join
+
+        explanation = join(log, *judge(log), audit(get_snapshot(sources), Policy(skip=tuple(sources.skip or ()))))
     else:
-        from rich.console import Console
+        explanation = present(log, *judge(log))
+    if format is Format.json:
+        echo(msgspec.json.format(msgspec.json.encode(explanation)))
+    else:
+        from fabriccheck.report.screen import Screen
+        from fabriccheck.triage.terminal import show_explanation
 
-        from fabriccheck.triage.terminal import show
-
-        show(explanation, Console())
+        show_explanation(explanation, Screen())

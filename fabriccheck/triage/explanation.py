@@ -48,7 +48,7 @@ class Explanation(msgspec.Struct, kw_only=True):
 
 
 def present(log: JobLog, diagnosis: Diagnosis, others: list[Diagnosis]) -> Explanation:
-    hosts = diagnosis.hosts or distinct(log.host_of(rank) for rank in diagnosis.ranks)
+    hosts = diagnosis.hosts
     # A path has two ends, so checking a lone suspect tells little.
     nodes = folded(hosts if len(hosts) > 1 else [*hosts, *sorted(log.hosts)])
     option = f" -w {shlex.quote(nodes)}" if nodes else ""

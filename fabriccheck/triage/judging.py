@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 
 from fabriccheck.triage.causes import connections, devices, processes, ranks, slow_paths, sockets
-from fabriccheck.triage.diagnosis import DEBUG, KERNEL_LOG, MEASURE, Diagnosis
+from fabriccheck.triage.diagnosis import DEBUG, KERNEL_LOG, MEASURE, Diagnosis, distinct
 from fabriccheck.triage.events import precedes
 from fabriccheck.triage.joblog import JobLog
 from fabriccheck.triage.symptoms import SAMPLE, WAITS, failures
@@ -69,6 +69,7 @@ _ACCOUNTS: tuple[Cause, ...] = (
     devices.port_counts,
     sockets.rendezvous,
     sockets.peer_left,
+    sockets.other_connect,
     ranks.unfinished_init,
     ranks.waiting,
     devices.other_call,
@@ -87,7 +88,8 @@ def judge(log: JobLog) -> tuple[Diagnosis, list[Diagnosis]]:
         first = _account(log) or _unexplained(log)
     else:
         first = next(_found(log, _WITHOUT_ERROR), None) or _no_failure(log)
-    return first, [other for other in roots + slow if other.summary != first.summary and other.cause != first.cause]
+    first.hosts = first.hosts or distinct(log.host_of(rank) for rank in first.ranks)
+    return first, [other for other in roots + slow if other.cause != first.cause]
 
 
 def _found(log: JobLog, causes: Iterable[Cause]) -> Iterator[Diagnosis]:

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from itertools import chain
 
 from fabriccheck.errors import InputError
-from fabriccheck.text import listed
+from fabriccheck.text import listed, printable
 from fabriccheck.triage.joblog import JobLog
-from fabriccheck.triage.reading import STDIN, CutShort, files_in, text_blocks, whole_lines
+from fabriccheck.triage.reading import STDIN, CutShort, files_in, plain_spaces, text_blocks, whole_lines
 from fabriccheck.triage.recorder import dump_events, is_dump
 from fabriccheck.triage.scanning import Scanner
 
@@ -27,7 +27,7 @@ def load(paths: Iterable[str]) -> JobLog:
             try:
                 _read(file, log, scanner)
             except InputError as error:
-                passed_over.append(str(error))
+                passed_over.append(printable(str(error)))
     if not log.files:
         why = passed_over[0] if passed_over else "Name the job's output, with its stderr."
         raise InputError(f"nothing to read: {listed(paths)} is empty or holds no log. {why}")
@@ -39,7 +39,7 @@ def load(paths: Iterable[str]) -> JobLog:
 
 
 def _read(path: str, log: JobLog, scanner: Scanner) -> None:
-    name = "<stdin>" if path == STDIN else path
+    name = "<stdin>" if path == STDIN else printable(path)
     blocks = text_blocks(path)
     try:
         first = next(blocks, b"")
@@ -49,7 +49,7 @@ def _read(path: str, log: JobLog, scanner: Scanner) -> None:
             for event in dump_events(name, chain([first], blocks)):
                 log.add(event)
         else:
-            scanner.scan(name, whole_lines(name, chain([first], blocks)))
+            scanner.scan(name, map(plain_spaces, whole_lines(name, chain([first], blocks))))
     except CutShort:
         log.notes.append(f"{name} is damaged or cut short, and was read only up to there.")
     log.files.append(name)

@@ -80,6 +80,11 @@ def whole_lines(path: str, blocks: Iterable[bytes]) -> Iterator[bytes]:
         yield rest + b"\n"
 
 
+def plain_spaces(chunk: bytes) -> bytes:
+    """A log that was pasted through a ticket or a chat has no-break spaces."""
+    return chunk.replace(b"\xc2\xa0", b" ") if b"\xc2" in chunk else chunk
+
+
 def _blocks(path: str) -> Iterator[bytes]:
     try:
         with nullcontext(sys.stdin.buffer) if path == STDIN else open(path, "rb") as file:

@@ -2,40 +2,49 @@
 
 from __future__ import annotations
 
-from rich.console import Console
-from rich.text import Text
-
-from fabriccheck.text import folded, listed, printable
+from fabriccheck.report.screen import Screen, node_list
+from fabriccheck.text import listed
 from fabriccheck.triage.explanation import Explanation
 
 _HEADLINES = {
-    "fabric": ("The fabric", "bold red"),
-    "not-fabric": ("Not the fabric", "bold cyan"),
-    "undetermined": ("Undetermined", "bold yellow"),
-    "no-failure": ("No failure", "bold green"),
+    "fabric": ("THE FABRIC", "bold red"),
+    "not-fabric": ("NOT THE FABRIC", "bold cyan"),
+    "undetermined": ("UNDETERMINED", "bold yellow"),
+    "no-failure": ("NO FAILURE", "bold green"),
 }
 
 
-def show(explanation: Explanation, console: Console) -> None:
+def show_explanation(explanation: Explanation, screen: Screen) -> None:
+    def section(title: str, entries: object) -> None:
+        if entries:
+            screen.line()
+            screen.line((title, "bold"))
+
     headline, style = _HEADLINES[explanation.verdict]
-    console.print(Text(headline + (f": {explanation.cause}" if explanation.cause else ""), style))
-    console.print(Text(printable(explanation.summary)), soft_wrap=not console.is_terminal)
-    suspects = {"hosts": explanation.hosts, "ranks": list(map(str, explanation.ranks))}
-    sections = {
-        "Suspects": [f"{title}: {listed(names, 16)}" for title, names in suspects.items() if names],
-        "Evidence": [f"{line.file}:{line.line}: {line.text}" for line in explanation.evidence],
-        "In the cluster": [
-            *(
-                f"{end.address} is {end.node}, {', '.join(filter(None, (end.port, end.interface)))}"
-                for end in explanation.endpoints
-            ),
-            *(f"{found.check} on {folded(found.nodes)}: {found.summary}" for found in explanation.findings),
-        ],
-        "Next": [f"{number}. {step}" for number, step in enumerate(explanation.next, 1)],
-        "Also": explanation.notes,
-    }
-    for title, lines in sections.items():
-        if lines:
-            console.print(Text(f"\n{title}", "bold"))
-        for line in lines:  # unwrapped, so that commands and log lines can be copied
-            console.print(Text(f"  {printable(line)}"), soft_wrap=True)
+    screen.line((headline + (f": {explanation.cause}" if explanation.cause else ""), style))
+    screen.paragraph(explanation.summary)
+
+    section("Suspects, likeliest first", explanation.hosts or explanation.ranks)
+    screen.paragraph(listed(explanation.hosts, 16), "  hosts: ")
+    screen.paragraph(listed(map(str, explanation.ranks), 16), "  ranks: ")
+
+    section("Evidence", explanation.evidence)
+    for line in explanation.evidence:
+        screen.line((f"  {line.file}:{line.line}: ", "dim"), line.text)
+
+    section("In the cluster", explanation.endpoints or explanation.findings)
+    for end in explanation.endpoints:
+        screen.line(f"  {end.address} is {', '.join(filter(None, (end.node, end.port, end.interface)))}")
+    for found in explanation.findings:
+        screen.paragraph(f"{found.check} on {node_list(found.nodes)}: {found.summary}", "  ", "    ")
+
+    section("Next", explanation.next)
+    for number, step in enumerate(explanation.next, 1):
+        advice, _, command = step.partition(": fabriccheck ")
+        screen.paragraph(advice + ":" * bool(command), f"  {number}. ")
+        if command:
+            screen.line((f"       fabriccheck {command}", "bold"))
+
+    section("Also", explanation.notes)
+    for note in explanation.notes:
+        screen.paragraph(note, "  - ")

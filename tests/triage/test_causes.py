@@ -98,6 +98,12 @@ CONNECTIONS = {
     "connect timed out": (
         [warn(1, "socketPollConnect: connect returned Connection timed out, exceeded error retry count (35)")],
         FABRIC, "net.bootstrap", "gpu01"),
+    "a link-local socket": (
+        [warn(1, "socketStartConnect: Connect to fe80::2%ib1<179> failed : Software caused connection abort")],
+        FABRIC, "net.bootstrap", "gpu01"),
+    "an aborted connection": (
+        [warn(1, "socketStartConnect: Connect to 10.0.0.2<179> failed : Software caused connection abort")],
+        OPEN, None, "gpu01"),
     "docker's bridge": (
         [info(1, "Bootstrap : Using eno1:192.0.2.1<0>"), info(2, "Bootstrap: Using docker0:172.17.0.1<0>"),
          warn(1, "socketStartConnect: Connect to 172.17.0.1<457> failed : Software caused connection abort")],

@@ -29,9 +29,7 @@ def unreachable_socket(log: JobLog) -> Diagnosis | None:
         found.evidence[:0] = events[:2]
         return found
     events = [
-        event
-        for event in events
-        if _NO_PATH.search(event.get("error")) or (_PRIVATE_ADDRESS.match(event.get("peer")) and len(log.hosts) > 1)
+        event for event in events if _NO_PATH.search(event.get("error")) or _is_misdirected(log, event.get("peer"))
     ]
     if not events:
         return None
@@ -93,6 +91,17 @@ def rendezvous(log: JobLog) -> Diagnosis | None:
     summary = "Not all ranks reached PyTorch's store, which comes before any RDMA: some never started or can't connect."
     steps = ["Check that every node started, and can reach MASTER_ADDR on MASTER_PORT.", CHECK]
     return Diagnosis("undetermined", "job.init-hang", summary, events, steps)
+
+
+def other_connect(log: JobLog) -> Diagnosis | None:
+    events = log.of("connect")
+    summary = "A TCP connection between ranks failed: the peer was gone, or NCCL chose the wrong interface."
+    return blame("undetermined", None, summary, events, PICK_INTERFACE, DEBUG, CHECK) if events else None
+
+
+def _is_misdirected(log: JobLog, peer: str) -> bool:
+    several_nodes = len(log.hosts) > 1 if peer.startswith("127.") else not log.on_one_node()
+    return several_nodes and bool(_PRIVATE_ADDRESS.match(peer))
 
 
 def _all_ranks(log: JobLog, events: list[Event]) -> set[int]:

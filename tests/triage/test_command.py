@@ -1,0 +1,90 @@
+"""The command itself, and the join to a cluster: the demo's, whose gpu04 has Broadcom NICs on shifted rails."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from fabriccheck.demo import demo_snapshot
+from fabriccheck.facts.storage import save_snapshot
+from tests.triage.lines import MELLANOX, OOM, completion, explain, modify_qp, timeouts, write
+
+PUBLIC_LOGS = Path(__file__).parents[3] / "shared" / "data"
+
+
+def command(*words, stdin=""):
+    line = [sys.executable, "-m", "fabriccheck", "explain", *map(str, words)]
+    return subprocess.run(line, input=stdin, capture_output=True, text=True)
+
+
+def answer(lines, *words):
+    done = command("-", "--format", "json", *words, stdin="\n".join(lines))
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_json_from_stdin():
+    got = answer(["step 1", f"[rank2]: {OOM}"])
+    assert (got["verdict"], got["cause"], got["ranks"], got["hosts"]) == ("not-fabric", "job.out-of-memory", [2], [])
+    assert got["evidence"] == [{"file": "<stdin>", "line": 2, "text": f"[rank2]: {OOM}"}]
+    assert got["next"]
+
+
+def test_a_logs_text_stays_text(tmp_path):
+    shown = command(write(tmp_path / "job.log", completion(1, 2, 4) + " [bold]\x1b]0;title\x07")).stdout
+    assert shown.startswith("THE FABRIC: pcie.acs\n")
+    assert "job.log:1: gpu01:" in shown
+    assert r"[bold]\x1b]0;title\x07" in shown
+
+
+@pytest.mark.parametrize("form", ["json", "table"])
+def test_a_file_name_that_is_not_utf8(tmp_path, form):
+    path = write(tmp_path / os.fsdecode(b"caf\xe9.log"), OOM)
+    assert "caf" in command(path, "--format", form).stdout
+
+
+def test_an_endless_line_is_refused():
+    with open("/dev/zero", "rb") as zeros, subprocess.Popen(["tr", "\\0", "x"], stdin=zeros, stdout=-1) as endless:
+        line = [sys.executable, "-m", "fabriccheck", "explain", "-"]
+        done = subprocess.run(line, stdin=endless.stdout, capture_output=True, text=True)
+        endless.kill()
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "a line of over 16 MiB" in done.stderr
+
+
+def test_gids_become_nodes_nics_and_the_finding(tmp_path):
+    save_snapshot(demo_snapshot(), tmp_path / "snapshot")
+    broadcom = "fe80::6e92:cfff:fe00:410"
+    got = answer([modify_qp(1, "110 Connection timed out", MELLANOX, broadcom)], "--from", tmp_path / "snapshot")
+    assert [(end["node"], end["port"]) for end in got["endpoints"]] == [("gpu01", "mlx5_0:1"), ("gpu04", "bnxt_re0:1")]
+    assert (got["cause"], got["hosts"]) == ("gid.link-local", ["gpu01", "gpu04"])
+    assert [finding["check"] for finding in got["findings"]] == ["gid.link-local"]
+
+
+def test_the_cluster_settles_what_the_log_guessed():
+    got = answer([modify_qp(1, "110 Connection timed out", "::ffff:10.2.0.1", "::ffff:10.2.2.4")], "--demo")
+    assert (got["cause"], got["hosts"]) == ("rail.order", ["gpu04", "gpu01"])
+    assert any("constructed" in note for note in got["notes"])
+
+
+def test_a_fault_of_the_cluster_is_no_proof():
+    waiting = answer(timeouts(0, 1), "--demo")
+    assert (waiting["verdict"], waiting["findings"][0]["check"]) == ("undetermined", "gid.link-local")
+    assert answer([OOM], "--demo")["findings"] == []
+
+
+def test_another_clusters_facts():
+    got = answer([completion(9, 8, 4)], "--demo")
+    assert (got["cause"], got["findings"]) == ("pcie.acs", [])
+    assert "The cluster's facts cover none of this job's hosts." in got["notes"]
+
+
+@pytest.mark.shared_data
+def test_public_logs_of_healthy_jobs():
+    logs = [*PUBLIC_LOGS.glob("bigscience/*.txt"), *PUBLIC_LOGS.glob("superbench/*.log")]
+    if not logs:
+        pytest.skip("needs the public logs")
+    assert {explain(log).verdict for log in logs} == {"no-failure"}
