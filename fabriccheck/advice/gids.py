@@ -41,7 +41,7 @@ def advise_gids(advice: Advice, judged: Sequence[Release]) -> None:
     for name in GID_VARIABLES:
         values = {member: own[name] for member, own in chosen.items() if name in own}
         advice.set(name, values, WHY.get(name, ""))
-        if name != INDEX:
+        if name != INDEX and any(int(own.get(INDEX, -1)) < 0 for own in chosen.values()):
             advice.remove(name, "the fabric's addresses need no such setting")
     advice.remove(INDEX, "")
     advice.why[INDEX] = _why_index(members, chosen, stuck, steps)

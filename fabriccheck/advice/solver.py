@@ -8,7 +8,6 @@ from fabriccheck.advice.bootstrap import advise_bootstrap
 from fabriccheck.advice.devices import advise_devices
 from fabriccheck.advice.gids import advise_gids
 from fabriccheck.advice.settings import Advice
-from fabriccheck.checks.engine import Judged
 from fabriccheck.fabric.cluster import Cluster
 from fabriccheck.fabric.lossless import fabric_dscp, lossless_dscps, priority, qos_of
 from fabriccheck.fabric.member import Member, Nic
@@ -34,18 +33,6 @@ def recommend(cluster: Cluster, judged: Sequence[Release]) -> Advice:
     _advise_gpudirect(advice, judged)
     _remove_harmful(advice)
     return advice
-
-
-def mark_unmended(verdicts: Sequence[Judged], after: Sequence[Judged]) -> None:
-    """Say so where a fault is still there under the recommended settings."""
-    remaining = {(judged.check, judged.fault.member) for judged in after if judged.severity != "info"}
-    for judged in verdicts:
-        fault = judged.fault
-        if judged.remedy == "settings" and (judged.check, fault.member) in remaining:
-            judged.fault = fault.but(fix=f"No setting mends this. {fault.otherwise or ''}".strip())
-            # An empty slot is never the node's fault: the job's release or its pin must change.
-            if judged.check != "gid.empty":
-                judged.remedy = "fabric" if judged.check == "port.pkey" else "node"
 
 
 def _advise_crossing(advice: Advice, cluster: Cluster) -> None:

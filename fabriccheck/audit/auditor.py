@@ -9,7 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from fabriccheck.advice.settings import Advice, publish
-from fabriccheck.advice.solver import mark_unmended, recommend
+from fabriccheck.advice.solver import recommend
+from fabriccheck.advice.verify import with_advice_checked
 from fabriccheck.audit.grouping import group_findings, group_unchecked
 from fabriccheck.audit.result import JobView, Policy, Report, Verdict
 from fabriccheck.checks.base import Blind, Check
@@ -45,7 +46,7 @@ def audit(snapshot: Snapshot, policy: Policy | None = None) -> Report:
         blind += [*judge.blind, *_nothing_to_check(cluster, checks)]
         advice.append(recommend(cluster, judged))
         if any(verdict.remedy == "settings" for verdict in verdicts):
-            mark_unmended(verdicts, judge.verdicts(stage(cluster, judged, advice[-1].job_env)))
+            verdicts = with_advice_checked(verdicts, judge.verdicts(stage(cluster, judged, advice[-1].job_env)))
         found += group_findings(verdicts, job.waivers, _day(snapshot), group or None)
         jobs.append(JobView(group, cluster, scenes, _describe(cluster, judged)))
     found = _worst_first(found)

@@ -84,11 +84,15 @@ def _causes(found: list[Judged]) -> list[Judged]:
         if judged.fault.explains or judged.fault.explains_node:
             explaining.setdefault(judged.fault.member, []).append(judged)
     pairs = [(judged, [c for c in explaining.get(judged.fault.member, ()) if _explains(c, judged)]) for judged in found]
-    for _ in range(2):  # a cause may itself be a consequence
-        for judged, causes in pairs:
-            for cause in causes:
-                cause.severity = max(cause.severity, judged.severity, key=RANK.__getitem__)
-    return [judged for judged, causes in pairs if not causes]
+    roots = {id(judged) for judged, causes in pairs if not causes}
+    kept = []
+    for judged, causes in pairs:
+        reported = [cause for cause in causes if id(cause) in roots]
+        for cause in reported:
+            cause.severity = max(cause.severity, judged.severity, key=RANK.__getitem__)
+        if not reported:
+            kept.append(judged)
+    return kept
 
 
 def _explains(cause: Judged, other: Judged) -> bool:

@@ -9,6 +9,7 @@ import msgspec
 Severity = Literal["error", "warning", "info"]
 Remedy = Literal["settings", "node", "fabric"]
 RANK: dict[Severity, int] = {"info": 0, "warning": 1, "error": 2}
+NO_SETTING = "No setting mends this."
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
@@ -22,6 +23,10 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     evidence: list[str]
     fix: str
     group: str | None = None
+
+    @property
+    def mended_by_settings(self) -> bool:
+        return self.remedy == "settings" and not self.fix.startswith(NO_SETTING)
 
 
 class WaivedFinding(Finding, frozen=True, kw_only=True):

@@ -9,7 +9,7 @@ from fabriccheck.checks.gaps import LOOK_AGAIN
 from fabriccheck.fabric.cluster import Cluster
 from fabriccheck.fabric.member import Endpoint, Nic
 from fabriccheck.fabric.plan import Plan, Scene
-from fabriccheck.fabric.reach import End, address_seen_by, connects, partners, route
+from fabriccheck.fabric.reach import End, address_seen_by, connects, partners, route, seen_by
 from fabriccheck.fabric.votes import poll
 from fabriccheck.nccl.gid import Pick, wanted_family
 from fabriccheck.topology.addresses import is_link_local, number
@@ -87,11 +87,12 @@ def mismatch(scene: Scene) -> Said:
             yield fault.but(otherwise="Give every node's fabric ports addresses of the same family.")
         elif lost := _lost_partner(scene, nic, ends):
             fault = _wrong_pick(plan, nic, pick, "The GIDs that NCCL would use have no route between them")
+            peer, address = seen_by(nic.member, lost)
             yield fault.but(
-                evidence=f"{fault.evidence}; it and {lost[1].gid.address} ({lost[0].member.name} {lost[0].label}) "
-                "are not routed both ways through their NICs",
+                evidence=f"{fault.evidence}; no route through the NICs between it and {address} ({peer} {lost[0].label})",
                 otherwise="Put the port on its peers' subnet, or add routes between them through the fabric NICs. "
                 "`ip route get PEER from ADDRESS oif INTERFACE` shows what RoCE finds.",
+                explains=("rail.isolated",),
             )
 
 
@@ -121,7 +122,9 @@ def unreadable(scene: Scene) -> Said:
     when their search meets one, which it does when looking for IPv6. A pinned index avoids the search.
     """
     for _, nic, pick in _picks(scene):
-        if pick.how == "aborts":
+        if pick.how == "aborts" and any(gid.index == pick.index for gid in nic.port.gids or ()):
+            yield Blind(nic.member, "a GID's RoCE version could not be read", LOOK_AGAIN)
+        elif pick.how == "aborts":
             summary = "NCCL would abort while searching the GID table, on a slot that it cannot read"
             evidence = f"{nic.label}: the type of slot {pick.index} is unreadable{_should_be(nic)}"
             otherwise = "Use NCCL 2.26.2 or later, which passes over such slots."

@@ -24,7 +24,7 @@ from fabriccheck.text import counted, listed
 NO_NIC_IN_REACH = "A GPU has no fabric NIC within GPUDirect's reach, so its traffic takes a slower path"
 
 
-@job_check("gpu.affinity", "warning", "node", "pci")
+@job_check("gpu.affinity", "warning", "node", "roles")
 def affinity(scene: Scene) -> Said:
     """A GPU has no NIC within GPUDirect's reach, as NCCL sees it.
 

@@ -15,7 +15,7 @@ from fabriccheck.text import listed
 EXACT_LIST = "Use the recommended NCCL_IB_HCA, which names exactly the fabric's ports."
 
 
-@job_check("hca.stray", "warning", "settings")
+@job_check("hca.stray", "warning", "settings", "roles")
 def stray(scene: Scene) -> Said:
     """NCCL would use a port that is not of the compute fabric.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from shlex import quote
 
 from fabriccheck.checks.base import DISRUPTS, USE_THE_SETTINGS, Blind, Fault, Said, cluster_check, job_check
-from fabriccheck.checks.gaps import LOOK_AGAIN, missing_facts, unread_devices
+from fabriccheck.checks.gaps import LOOK_AGAIN, missing_facts
 from fabriccheck.fabric.cluster import Cluster
 from fabriccheck.fabric.member import Member, Nic
 from fabriccheck.fabric.plan import Scene
@@ -21,7 +21,7 @@ LOST_PORT = "A fabric port is missing: jobs lose its rail, and NCCL pairs the ot
 FOLLOWS_A_LOSS = ("gpu.affinity", "rail.order", "hca.filter")
 
 
-@cluster_check("port.missing", "error", "node")
+@cluster_check("port.missing", "error", "node", "roles")
 def missing(cluster: Cluster) -> Said:
     """A fabric port that like nodes have is absent.
 
@@ -31,11 +31,9 @@ def missing(cluster: Cluster) -> Said:
     """
     anyone_has_a_fabric = any(member.fabric for member in cluster.workers)
     for likes in cluster.likes:
-        blind = {member: list(unread_devices(member)) for member in likes}
-        known = [member for member in likes if not blind[member] and "devices" not in missing_facts(member)]
+        known = [member for member in likes if "roles" not in missing_facts(member)]
         count, places = census({member: [nic.position for nic in member.fabric] for member in known})
         names = {nic.position: nic.id for member in reversed(known) for nic in member.fabric}
-        yield from (gap for gaps in blind.values() for gap in gaps)
         for member in known:
             pinned = member.expected.ports
             wanted = count if pinned is None else pinned
@@ -62,6 +60,9 @@ def down(cluster: Cluster) -> Said:
         if nic.port.state is None:
             yield Blind(nic.member, "a fabric port's state could not be read", LOOK_AGAIN)
         if nic.wired or (nic.port.state is None and nic.port.physical is None):
+            continue
+        if not nic.configured and (gap := missing_facts(nic.member).get("pci")):
+            yield gap  # only its place could tell it from an unused port
             continue
         summary = "A fabric port is down: jobs lose its rail, and NCCL pairs the other NICs wrongly"
         evidence = f"{nic.label} ({nic.position[0]}) is {nic.port.state or 'down'}, physical state {nic.port.physical}"

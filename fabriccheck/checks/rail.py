@@ -6,12 +6,12 @@ from fabriccheck.checks.base import DISRUPTS, Fault, Said, job_check
 from fabriccheck.fabric.member import Endpoint, Member, Nic
 from fabriccheck.fabric.plan import Plan, Scene
 from fabriccheck.fabric.rails import rail_of
-from fabriccheck.fabric.reach import cut_off_rails, misplaced_rails
+from fabriccheck.fabric.reach import cut_off_rails, misplaced_rails, seen_by
 from fabriccheck.nccl.numbers import parameter
 from fabriccheck.text import listed
 
 
-@job_check("rail.order", "warning", "node", "network", "pci")
+@job_check("rail.order", "warning", "node", "network", "roles")
 def order(scene: Scene) -> Said:
     """A GPU's NIC is on another rail than the same GPU's NIC on the other nodes.
 
@@ -57,16 +57,16 @@ def isolated(scene: Scene) -> Said:
         if parameter(scene.plans[nic.member].env, "NCCL_CROSS_NIC", 2) == 0:
             continue
         misplaced = bool(misplaced_rails(scene.cluster)) if misplaced is None else misplaced
-        routes = "Give each fabric NIC a route to the other rails, in a table of its own with a source rule."
+        routes = "give each fabric NIC a route to the other rails, in a table of its own with a source rule."
         yield Fault(
             nic.member,
             (nic.id,),
             "Rails have no route to each other, so the job hangs whenever NCCL pairs NICs of different rails",
             f"{nic.label}: no route from {source.gid.address} through {source.netdev} to "
-            f"{far.gid.address} (the rail of {other.label})",
-            f"Use the recommended settings, which keep NCCL on its rails. Or, if the switches route: {routes}",
+            f"{seen_by(nic.member, (other, far))[1]} (the rail of {other.label})",
+            f"Use the recommended settings, which keep NCCL on its rails. Or, if the switches route, {routes}",
             severity="error" if misplaced else "warning",
-            otherwise=routes,
+            otherwise=routes.replace("give", "Give"),
         )
 
 

@@ -90,9 +90,7 @@ def _node_name(report: Report, asked: str | None) -> str:
 def _warn_of_the_rest(report: Report) -> None:
     from fabriccheck.text import folded, printable
 
-    unmended = [
-        f for f in report.findings if f.severity == "error" and (f.remedy != "settings" or f.fix.startswith("No "))
-    ]
+    unmended = [f for f in report.findings if f.severity == "error" and not f.mended_by_settings]
     for finding in unmended[:5]:
         line = f"fabriccheck: no setting mends {finding.check} on {folded(finding.nodes)}; see `fabriccheck run`"
         print(printable(line), file=sys.stderr)

@@ -21,14 +21,14 @@ def why_unreachable(cluster: Cluster, member: Member, interface: Interface) -> s
     fabric = name in {nic.target.netdev for nic in member.fabric if nic.target}  # those have net.duplicate-address
     if not fabric and any(address in theirs for _, theirs in peers):
         return "is also another node's own"
-    if member.routing.has_gateway(name, family(address)) or any(_leads_to(*peer, interface) for peer in peers):
+    if member.routing.gateways(name, family(address)) or any(_leads_to(*peer, interface) for peer in peers):
         return None
     local_bridge = interface.link.kind == "bridge" and all(link.master != name for link in member.links.values())
     return "is on a network that no other node has a route to" if peers or local_bridge else None
 
 
 def _addresses(peer: Member, seen_from: Member) -> set[int]:
-    facts = peer.nodes[1 if peer is seen_from else 0].facts
+    facts = peer.nodes[-1 if peer is seen_from else 0].facts
     links = (facts and facts.links) or ()
     return {number(cidr.partition("/")[0]) for link in links for cidr in link.addresses or ()}
 

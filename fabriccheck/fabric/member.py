@@ -168,6 +168,16 @@ class Member:
         given = [device for device in devices if device.accessible is not False] or list(devices)
         return in_verbs_order(given, (self.facts.verbs and self.facts.verbs.opened) or ())
 
+    def has_router(self, endpoint: Endpoint) -> bool:
+        """Its interface has a gateway, other than one that belongs to another of its addresses."""
+        if not self.routing_known or endpoint.netdev not in self.links:
+            return True
+        cidrs = self.links[endpoint.netdev].addresses or ()
+        subnets = {self.subnets[cidr.partition("/")[0]] for cidr in cidrs}
+        others = [subnet for subnet in subnets - {endpoint.subnet} if is_routable(subnet.first)]
+        gateways = self.routing.gateways(endpoint.netdev, endpoint.family)
+        return any(not any(subnet.holds(gateway) for subnet in others) for gateway in gateways)
+
     def gpu_name(self, gpu: PciDevice) -> str:
         return f"GPU {self.gpus.index(gpu)}"
 

@@ -57,7 +57,7 @@ def assign_targets(members: Sequence[Member]) -> None:
         member, subnet = nic.member, endpoint.subnet
         peers = holders[subnet] if subnet else 0
         shared = peers > 1 or bool(subnet and subnet.point_to_point)
-        routed = bool(endpoint.netdev) and member.routing.routes_onward(endpoint.address, endpoint.netdev or "")
+        routed = member.has_router(endpoint) and member.routing.routes_onward(endpoint.address, endpoint.netdev or "")
         in_use = pick_gid(nic.port, member.usual_env, releases.ALL[-1]).gid
         listed = list(member.subnets)
         return (

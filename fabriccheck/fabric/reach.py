@@ -9,7 +9,7 @@ from fabriccheck.fabric.member import Endpoint, Member, Nic
 from fabriccheck.fabric.rails import rail_of
 from fabriccheck.fabric.votes import Votes
 from fabriccheck.facts.network import Route
-from fabriccheck.topology.addresses import Subnet, number
+from fabriccheck.topology.addresses import Subnet, number, prefix
 
 End = tuple[Nic, Endpoint]
 UNKNOWN_ROUTE = Route("::/0")  # stands in where a node's routes could not be read: unknown is not unreachable
@@ -22,12 +22,16 @@ def route(end: End, to: int) -> Route | None:
     return nic.member.routing.lookup(to, source.address, source.netdev)
 
 
-def address_seen_by(member: Member, end: End) -> int:
-    """The port's address on a node other than `member`'s first: among twins, the second one's."""
+def seen_by(member: Member, end: End) -> tuple[str, str]:
+    """The node and address of a peer's port. Among its own twins that is the last, the likeliest to be far away."""
     nic, endpoint = end
     if nic.member is member and member.weight > 1:
-        return number(nic.address_on(member.nodes[1], endpoint.gid))
-    return endpoint.address
+        return member.names[-1], nic.address_on(member.nodes[-1], endpoint.gid)
+    return nic.member.name, endpoint.gid.address
+
+
+def address_seen_by(member: Member, end: End) -> int:
+    return number(seen_by(member, end)[1]) if end[0].member is member else end[1].address
 
 
 def partners(nic: Nic, peer: Member) -> list[Nic]:
@@ -40,8 +44,16 @@ def partners(nic: Nic, peer: Member) -> list[Nic]:
 
 def connects(one: End, other: End) -> bool:
     """Both ways. Between a port and itself, this asks about two twins."""
-    there = route(one, address_seen_by(one[0].member, other))
-    return there is not None and (one[0] is other[0] or route(other, one[1].address) is not None)
+    there = _arrives(route(one, address_seen_by(one[0].member, other)), other)
+    return there and (one[0] is other[0] or _arrives(route(other, one[1].address), one))
+
+
+def _arrives(found: Route | None, at: End) -> bool:
+    """A default route promises nothing about a subnet that has no router on it."""
+    if found is None:
+        return False
+    nic, endpoint = at
+    return not found.via or prefix(found.to).length > 0 or nic.member.has_router(endpoint)
 
 
 def cut_off_rails(cluster: Cluster, ends: Mapping[Nic, Endpoint]) -> Iterator[tuple[End, End]]:

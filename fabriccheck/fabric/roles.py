@@ -144,7 +144,8 @@ def _by_switch(member: Member, switches: dict[str, int], best: list[Nic], spares
         stand_ins += fitting[: max(0, quota - len(below[switch]))]
     chosen += _meant_to_work(stand_ins, chosen)
     lacking = int(share * len(member.gpus)) - len(chosen)
-    far = [nic for nic in best if switch_above(nic) not in switches and nic.model in models and not _is_front_end(nic)]
+    far = [nic for nic in best if switch_above(nic) not in switches and not _is_front_end(nic)]
+    far = [nic for nic in far if nic.model in models or nic.pci is None]
     if len(far) > lacking:
         far = _most_alike(far, chosen, lacking) if lacking > 0 else []
     return chosen + (far if len(far) <= lacking else [])
@@ -182,7 +183,7 @@ def _traits(nic: Nic) -> tuple[Hashable, ...]:
     card = card_of(nic.device.pci or "")
     functions = sum(card_of(address) == card for address in nic.member.tree.devices)
     bridge = ((nic.pci and nic.pci.parent) or "")[-4:]
-    routed = bool(first and first.netdev and nic.member.routing.has_gateway(first.netdev, first.family))
+    routed = first is not None and nic.member.has_router(first)
     return nic.model, _rate(nic), _is_front_end(nic), nic.device.board, plan, routed, functions, bridge
 
 

@@ -1,7 +1,7 @@
 """Ten thousand nodes are a few shapes: find the nodes that differ only in who they are, to judge them once.
 
-Twins have the same hardware, states, GID layout, subnets, routes and files. They differ in host addresses,
-hardware addresses and counters, so whatever looks at those must look at every twin.
+Twins have the same hardware, states, GID layout, routes and files. They differ in addresses and counters, and on a
+routed network in subnets too, so whatever looks at those must look at every twin.
 """
 
 from __future__ import annotations
@@ -9,103 +9,117 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
-from itertools import chain
 
 from msgspec.structs import replace
 
 from fabriccheck.facts.machine import Context, PciDevice
 from fabriccheck.facts.node import Facts
 from fabriccheck.facts.vendors import is_gpu
-from fabriccheck.topology.addresses import Subnet, family, number, prefix, subnet_of
+from fabriccheck.topology.addresses import Subnet, number, subnet_of
 
 LINK_LOCAL = "fe80:"
+
+Seat = tuple[str, str | None]  # an interface's name, and its NIC's PCI address
+Addresses = list[tuple[str, Subnet, Seat]]
+Aliases = dict[str | None, Hashable]
 
 
 def twin_keys(nodes: Sequence[Facts], address_range: str = "") -> list[int]:
     """A number for each node, which twins share. `address_range` is the job's NCCL_IB_ADDR_RANGE."""
-    subnets = [_subnets(facts) for facts in nodes]
-    holders = Counter(chain.from_iterable(set(own.values()) for own in subnets))
-    numbering = _Numbering()
+    addresses = [_addresses(facts) for facts in nodes]
+    shapes = _Shapes(addresses, address_range)
+    return [shapes.number_of(facts, own) for facts, own in zip(nodes, addresses, strict=True)]
+
+
+def _addresses(facts: Facts) -> Addresses:
+    pci = {port.netdev: device.pci for device in facts.devices or () for port in device.ports or ()}
     return [
-        numbering.of((numbering.of_pci(facts.pci), _shape(facts, own, holders, address_range)))
-        for facts, own in zip(nodes, subnets, strict=True)
+        (cidr, subnet_of(cidr), (link.name, pci.get(link.name)))
+        for link in facts.links or ()
+        for cidr in link.addresses or ()
+        if not cidr.startswith(LINK_LOCAL)
     ]
 
 
-class _Numbering:
-    def __init__(self) -> None:
+class _Shapes:
+    def __init__(self, addresses: list[Addresses], address_range: str) -> None:
+        self._address_range = address_range
         self._numbers: dict[Hashable, int] = {}
         self._by_identity: dict[int, int] = {}
+        self._prefixes: dict[str, Subnet] = {}
+        seats = Counter([entry[1:] for own in addresses for entry in own])
+        places = Counter([subnet for subnet, _ in seats])
+        # Subnets that every holder has in the same seat, and whether more than one node does.
+        self._orderly = {subnet: holders > 1 for (subnet, _), holders in seats.items() if places[subnet] == 1}
 
-    def of(self, shape: Hashable) -> int:
+    def number_of(self, facts: Facts, own: Addresses) -> int:
+        alias = self._aliases(facts, own).get
+        shared = (self._pci_number(facts.pci), facts.system, facts.context, facts.verbs, facts.unread)
+        links = [
+            replace(
+                link,
+                mac=None,
+                index=None,
+                carrier_changes=None,
+                addresses=link.addresses and tuple([alias(cidr, LINK_LOCAL) for cidr in link.addresses]),
+            )
+            for link in facts.links or ()
+        ]
+        routes = [(alias(r.to, r.to), r.table, r.dev, not r.via, r.metric, r.kind) for r in facts.routes or ()]
+        rules = [replace(rule, source=alias(rule.source, rule.source)) for rule in facts.rules or ()]
+        devices: list[Hashable] = []
+        for device in facts.devices or ():
+            devices.append(replace(device, guid=None, system_guid=None, ports=device.ports and ()))
+            for port in device.ports or ():
+                counted = port.counters is not None
+                devices.append(replace(port, lid=None, sm_lid=None, counters=counted, gids=port.gids and ()))
+                devices += [
+                    (gid.index, gid.version, gid.netdev, alias(gid.address) or _gid_kind(gid.address, gid.netdev))
+                    for gid in port.gids or ()
+                ]
+        unknown = (facts.links is None, facts.routes is None, facts.rules is None, facts.devices is None)
+        return self._number((*shared, unknown, *links, *routes, *rules, *devices))
+
+    def _number(self, shape: Hashable) -> int:
         return self._numbers.setdefault(shape, len(self._numbers))
 
-    def of_pci(self, devices: tuple[PciDevice, ...] | None) -> int:
+    def _pci_number(self, devices: tuple[PciDevice, ...] | None) -> int:
         """An idle GPU slows its link, which makes the node no different."""
         if id(devices) not in self._by_identity:
             idling = {end for gpu in devices or () if is_gpu(gpu) for end in (gpu.address, gpu.parent)}
             steady = devices and tuple(replace(d, speed=None) if d.address in idling else d for d in devices)
-            self._by_identity[id(devices)] = self.of(steady)
+            self._by_identity[id(devices)] = self._number(steady)
         return self._by_identity[id(devices)]
 
+    def _aliases(self, facts: Facts, own: Addresses) -> Aliases:
+        """Stand-ins for the ways in which the node's addresses and subnets are written.
 
-def _subnets(facts: Facts) -> dict[str, Subnet]:
-    return {
-        cidr: subnet_of(cidr)
-        for link in facts.links or ()
-        for cidr in link.addresses or ()
-        if not cidr.startswith(LINK_LOCAL)
-    }
-
-
-def _shape(facts: Facts, own: dict[str, Subnet], holders: Counter[Subnet], address_range: str) -> Hashable:
-    alias = _aliases(facts, own, holders, address_range).get
-    links = facts.links and [
-        replace(
-            link,
-            mac=None,
-            index=None,
-            carrier_changes=None,
-            addresses=link.addresses and tuple([alias(cidr, LINK_LOCAL) for cidr in link.addresses]),
-        )
-        for link in facts.links
-    ]
-    routes = facts.routes and [(alias(r.to, r.to), r.table, r.dev, not r.via, r.metric, r.kind) for r in facts.routes]
-    rules = facts.rules and [replace(rule, source=alias(rule.source, rule.source)) for rule in facts.rules]
-    devices: list[Hashable] = []
-    for device in facts.devices or ():
-        devices.append(replace(device, guid=None, system_guid=None, ports=device.ports and ()))
-        for port in device.ports or ():
-            devices.append(replace(port, lid=None, sm_lid=None, counters=port.counters is None, gids=port.gids and ()))
-            devices += [
-                (gid.index, gid.version, gid.netdev, alias(gid.address) or _gid_kind(gid.address, gid.netdev))
-                for gid in port.gids or ()
-            ]
-    parts = [None if part is None else tuple(part) for part in (links, routes, rules, facts.devices and devices)]
-    return facts.system, facts.context, facts.verbs, facts.unread, tuple(parts)
-
-
-def _aliases(
-    facts: Facts, own: dict[str, Subnet], holders: Counter[Subnet], address_range: str
-) -> dict[str | None, Hashable]:
-    """Stand-ins for the ways in which the node's addresses are written.
-
-    A subnet that no other node is on, such as a /31 per NIC, counts only for its size and the routes that cover it.
-    """
-    private = {subnet: place for place, subnet in enumerate(own.values()) if holders[subnet] == 1}
-    aliases: dict[str | None, Hashable] = {}
-    covers = _ranges(facts.context, address_range)
-    if private:
-        routed = {text: prefix(text) for text in {route.to for route in facts.routes or ()}}
-        aliases = {text: ("subnet", private[to]) for text, to in routed.items() if to in private}
-        covers += tuple(sorted(to for to in routed.values() if to.length and to not in private))
-    for place, (cidr, subnet) in enumerate(own.items()):
-        address = cidr.partition("/")[0]
-        held = tuple([cover.holds(number(address)) for cover in covers]) if covers else ()
-        kind = (private[subnet], subnet.host_bits, _kind(subnet.first)) if subnet in private else subnet
-        whole = f"{address}/128" if ":" in address else f"{address}/32"
-        aliases[cidr] = aliases[address] = aliases[whole] = (place, kind, held)
-    return aliases
+        Behind a router, an orderly subnet counts only for its size and the routes that cover it: so a subnet per
+        leaf, or a /31 per NIC, makes no new shape.
+        """
+        routes = facts.routes or ()
+        routed = {route.dev for route in routes if route.via}
+        anonymous = {
+            subnet: f"subnet {place}/{subnet.host_bits} {subnet.family} {self._orderly[subnet]}"
+            for place, (_, subnet, seat) in enumerate(own)
+            if seat[0] in routed and subnet in self._orderly and subnet.first >> 16 != 0xFFFF_A9FE
+        }
+        aliases: Aliases = {}
+        covers = list(_ranges(facts.context, self._address_range))
+        for text in {route.to: None for route in routes} if anonymous else ():
+            to = self._prefixes.get(text) or self._prefixes.setdefault(text, subnet_of(text))
+            if to in anonymous:
+                aliases[text] = anonymous[to]
+            elif not text.endswith("/0"):
+                covers.append(to)
+        for place, (cidr, subnet, _) in enumerate(own):
+            address = cidr.partition("/")[0]
+            held = tuple([cover.holds(number(address)) for cover in covers]) if covers else ()
+            whole = f"{address}/128" if ":" in address else f"{address}/32"
+            aliases[cidr] = aliases[address] = aliases[whole] = 1 + self._number(
+                (place, anonymous.get(subnet, subnet), held)
+            )
+        return aliases
 
 
 @lru_cache(maxsize=64)
@@ -116,12 +130,7 @@ def _ranges(context: Context, address_range: str) -> tuple[Subnet, ...]:
     return tuple(subnet_of(value) for value in (address_range, *values) if value)
 
 
-def _kind(address: int) -> int:
-    """The leading bits, which tell the family and whether it is link-local."""
-    return address >> 16 if address >> 16 == 0xFFFF_A9FE else family(address)
-
-
 def _gid_kind(address: str, netdev: str | None) -> Hashable:
     if address.startswith("fe80::"):
         return LINK_LOCAL
-    return address if netdev or ":" not in address else number(address) >> 64  # InfiniBand: the subnet prefix
+    return address if netdev or ":" not in address else ("prefix", number(address) >> 64)  # InfiniBand's

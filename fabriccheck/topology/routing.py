@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fabriccheck.facts.network import Link, Route, Rule
-from fabriccheck.topology.addresses import Subnet, family, prefix
+from fabriccheck.topology.addresses import Subnet, family, number, prefix
 
 MAIN_TABLE = 254
 
@@ -51,8 +51,9 @@ class Routing:
         defaults = [route for to, route in self._tables.get(MAIN_TABLE, ()) if to.length == 0 and route.dev]
         return defaults[0].dev if defaults else None
 
-    def has_gateway(self, dev: str, version: int) -> bool:
-        return any(route.dev == dev and route.via and prefix(route.to).family == version for route in self._routes)
+    def gateways(self, dev: str, version: int) -> list[int]:
+        routes = (route for route in self._routes if route.dev == dev and prefix(route.to).family == version)
+        return [number(route.via) for route in routes if route.via]
 
     def routes_onward(self, source: int, dev: str) -> bool:
         """Whether traffic from this address can leave its subnet through its own interface."""

@@ -52,6 +52,7 @@ def node_of(node):
     nvidia = "nvidia" in node.modules
     peers = (*node.memory_peers, *["nvidia_peermem"] * ("nvidia_peermem" in node.modules))
     maker, product = ("QEMU", "Standard PC (Q35 + ICH9, 2009)") if node.virtual else ("Example Systems", node.product)
+    files = tuple((f"/etc/{path}", text) for path, text in node.files.items())
     facts = Facts(
         hostname=node.name,
         boot_id=f"3d1485f1-3177-4229-9821-{node.number:012x}",
@@ -60,7 +61,7 @@ def node_of(node):
             maker, product, "x86_64", "6.8.0", node.virtual, False, DRIVER if nvidia else None,
             node.open_driver if nvidia else None, peers,
         ),
-        context=Context(True, home="/root", memlock=-1, plugins=(), files=tuple((f"/etc/{p}", t) for p, t in node.files.items())),
+        context=Context(True, home="/root", memlock=-1, plugins=(), files=files),
         pci=tuple(_pci(node, device) for device in sorted(node.pci, key=lambda device: device.address)),
         devices=tuple(_device(node, nic) for nic in sorted(node.nics, key=lambda nic: nic.name)),
         links=tuple(_links(node)),
@@ -145,7 +146,7 @@ def _routes(node):
     for table, nic, own in _routed(node):
         yield Route("0.0.0.0/0" if own.version == 4 else "::/0", table, nic.netdev, nic.gateway)
         yield Route(str(own.network), table, nic.netdev)
-    yield Route("0.0.0.0/0", dev="eno1", via="192.0.2.254")
+    yield Route("0.0.0.0/0", dev="eno1", via=address_of(node).rpartition(".")[0] + ".254")
     for link in list(_links(node))[1:]:
         for address in (address for address in link.addresses if not address.startswith("fe80:")):
             yield Route(str(ipaddress.ip_interface(address).network), dev=link.name)

@@ -45,7 +45,8 @@ def flatten(node):
 
 def topology_xml(node):
     pairs = "".join(
-        f'<pci busid="ffff:ff:{n + 1:02x}.0" class="0x060400"><pci busid="{gpu.address}"/><pci busid="{nic.pci.address}"/></pci>'
+        f'<pci busid="ffff:ff:{n + 1:02x}.0" class="0x060400">'
+        f'<pci busid="{gpu.address}"/><pci busid="{nic.pci.address}"/></pci>'
         for n, (gpu, nic) in enumerate(zip(node.gpus, node.fabric(), strict=True))
     )
     return f'<system version="1"><cpu numaid="0">{pairs}</cpu></system>\n'

@@ -101,9 +101,7 @@ def intel_cards_on_an_old_release():
 
 
 def amd_gpus_with_pollara():
-    nodes = [layouts.with_amd_gpus(node) for node in cluster(3, POLLARA)]
-    nodes[0].files["nccl.conf"] = "NCCL_IB_GID_INDEX=0\n"  # RCCL does not read it
-    return Case(nodes)
+    return Case([layouts.with_amd_gpus(node) for node in cluster(3, POLLARA)])
 
 
 def gen5_cards_in_gen4_slots():

@@ -29,7 +29,7 @@ def healthy_infiniband() -> Case:
 def mellanox_meets_broadcom() -> Case:
     """github.com/NVIDIA/nccl/issues/1526: index 0 by default, and addresses out of GPU order."""
     nodes = [server(1), server(2, THOR2)]
-    for nic, rail in zip(nodes[1].nics, (2, 3, 0, 1, 6, 7, 4, 5)):
+    for nic, rail in zip(nodes[1].nics, (2, 3, 0, 1, 6, 7, 4, 5), strict=True):
         nic.readdress(f"10.2.{rail}.2/24")
     return Case(
         nodes,
@@ -68,7 +68,7 @@ def index_moved_on_one_nic() -> Case:
 def index_differs_by_node_old_release() -> Case:
     """github.com/NVIDIA/nccl/issues/718: only values per node can serve."""
     nodes = cluster()
-    for node, first in zip(nodes, (4, 4, 6, 6)):
+    for node, first in zip(nodes, (4, 4, 6, 6), strict=True):
         for nic in node.nics:
             nic.shift_gids(first)
     errors = {"gid.empty": ["gpu03", "gpu04"]}

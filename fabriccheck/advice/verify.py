@@ -1,0 +1,33 @@
+"""Advice is checked: compare the verdicts under the recommended settings with those of the job as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fabriccheck.checks.engine import Judged
+from fabriccheck.checks.findings import NO_SETTING
+
+HIDDEN_FOR_NOW = "Another fault hides this for now. It shows once the recommended settings are applied."
+
+
+def with_advice_checked(before: Sequence[Judged], after: Sequence[Judged]) -> list[Judged]:
+    """Say so where no setting mends a fault, and warn of those that wait behind the mended ones."""
+    remaining = [judged for judged in after if judged.severity != "info"]
+    unmended = {(judged.check, judged.fault.member) for judged in remaining}
+    for judged in before:
+        if judged.remedy == "settings" and (judged.check, judged.fault.member) in unmended:
+            _give_up(judged)
+    known = {(judged.check, judged.fault.member) for judged in before}
+    hidden = [judged for judged in remaining if (judged.check, judged.fault.member) not in known]
+    for judged in hidden:
+        judged.severity, judged.fault = "warning", judged.fault.but(notes=(HIDDEN_FOR_NOW,))
+        if judged.remedy == "settings":
+            _give_up(judged)
+    return [*before, *hidden]
+
+
+def _give_up(judged: Judged) -> None:
+    judged.fault = judged.fault.but(fix=f"{NO_SETTING} {judged.fault.otherwise or ''}".strip())
+    # An empty slot is no reason to drain a node: it is the job's NCCL release that must change.
+    if judged.check != "gid.empty":
+        judged.remedy = "fabric" if judged.check == "port.pkey" else "node"
