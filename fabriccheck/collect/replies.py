@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -14,6 +13,7 @@ from fabriccheck.collect.link import Reply
 from fabriccheck.facts.node import Facts
 
 MOST_ODD_FIELDS = 32
+_LARGEST_NUMBER = 1 << 64
 _AREAS = {"links": "network", "routes": "network", "rules": "network", "context": "files"}
 _STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
 T = TypeVar("T")
@@ -47,7 +47,7 @@ class FactsDecoder:
 
 def decode_object(reply: Reply) -> dict[str, Any] | Failure:
     try:
-        value = _decode_json(reply.text)
+        value = _well_formed(_decode_json(reply.text))
     except (ValueError, RecursionError) as error:
         return failure("bad-reply", f"its reply is not JSON: {error}")
     if reply.raised:
@@ -61,13 +61,13 @@ def _decode_json(text: bytes) -> object:
     except (ValueError, msgspec.DecodeError):
         import json  # it reads the NaN and the undecodable file names that a node's Python may write
 
-        return _well_formed(json.loads(text.decode(errors="replace")))
+        return json.loads(text.decode(errors="replace"))
 
 
 def _well_formed(value: object) -> object:
     if isinstance(value, str):
         return value.encode(errors="backslashreplace").decode()
-    if isinstance(value, float) and not math.isfinite(value):
+    if isinstance(value, int | float) and not abs(value) < _LARGEST_NUMBER:  # true of NaN too
         return None
     if isinstance(value, list):
         return [_well_formed(item) for item in value]
@@ -82,7 +82,7 @@ def _salvage(fields: dict[str, Any]) -> Facts | Failure:
     while True:
         try:
             facts = msgspec.convert(fields, Facts)
-        except (msgspec.ValidationError, OverflowError) as error:
+        except msgspec.ValidationError as error:
             path = _STEP.findall(str(error).rpartition("`$")[2].partition("[...]")[0])
             if len(unread) == MOST_ODD_FIELDS or "`$" not in str(error) or not path:
                 return failure("bad-reply", f"its reply is not the probe's: {error}")

@@ -217,7 +217,11 @@ def test_a_template_may_keep_arguments_apart_or_join_them(sshd, tmp_path):
     assert pod.facts.context.in_job and Path(tmp_path / "words").read_text() == "exec -i pod-0 -- /bin/sh\n"
     ssh = f"ssh -F /dev/null -i {sshd.key} -oUserKnownHostsFile={sshd.known_hosts} -p {sshd.port} {{host}}"
     assert not visit(sshd.host(), transport="command", command=ssh).facts.context.in_job
-    assert "-t" in visit(sshd.host(), transport="command", command=ssh.replace("ssh ", "ssh -tt ", 1)).fix
+
+
+def test_a_template_that_makes_a_terminal_is_told_not_to():
+    command = f"{sys.executable} -c 'import pty, sys; pty.spawn(sys.argv[2])' {{host}}"
+    assert "leave out -t" in visit("a", transport="command", command=command).fix
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,8 @@ class _Agent(AgentSSH):
 
 
 class _AgentKey(AgentKey):
+    public_blob = None  # older releases of paramiko leave it unset
+
     def asbytes(self) -> bytes:
         return self.blob  # paramiko's would strip a certificate down to its key
 

@@ -79,8 +79,10 @@ class _Session:
             link.fail(error.failure)
         except RuntimeError as error:
             link.fail(out_of_resources(error))
+        except BROKEN as error:
+            link.fail(failure("launch-failed", f"the server did not run the command: {str(error) or 'it hung up'}"))
         except Exception as error:  # a server's odd packet can raise anything inside paramiko
-            link.fail(failure("launch-failed", f"the server did not run the command: {error or type(error).__name__}"))
+            link.fail(failure("ssh-unsupported", f"the login raised {error!r}"))
 
     def _stage(self, status: str, detail: str) -> None:
         self._link.waiting_for = (status, detail)
