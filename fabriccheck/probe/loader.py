@@ -1,5 +1,6 @@
 """The first code on a node: it makes the probe's modules importable from memory, and starts serving."""
 
+import gc
 import marshal
 import sys
 import zlib
@@ -35,6 +36,7 @@ class MemoryImporter:
 
 
 def boot(modules: "dict[str, tuple[bool, bytes]]", address: str) -> None:
+    gc.disable()  # the process is short-lived, and a collection copies every page that its forks share
     sys.meta_path.insert(0, MemoryImporter(modules))
     from fabriccheck.probe.serve import main
 
