@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from fabriccheck import __version__
+from fabriccheck.cli.baseline import baseline
 from fabriccheck.cli.checks import checks
+from fabriccheck.cli.diff import diff
 from fabriccheck.cli.env import env
 from fabriccheck.cli.explain import explain
 from fabriccheck.cli.run import run
@@ -30,8 +32,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for _command in (run, env, show, checks, explain):
+for _command in (run, env, show, checks, diff, explain, baseline):
     app.command()(_command)
+
+
+@app.command(add_help_option=False, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def prolog(context: typer.Context) -> None:
+    """Check this node alone, as a Slurm hook."""
+    from fabriccheck.cli.prolog import prolog_main  # `main` goes there directly; this lists it and completes its name
+
+    raise typer.Exit(prolog_main(context.args))
 
 
 def _print_version(wanted: bool) -> None:

@@ -20,6 +20,7 @@ TRANSPORTS = {
     "ssh": "fabriccheck.collect.openssh:OpenSshTransport",
     "clustershell": "fabriccheck.collect.clustershell:ClusterShellTransport",
     "command": "fabriccheck.collect.command:CommandTransport",
+    "srun": "fabriccheck.collect.srun:SrunTransport",
     "local": "fabriccheck.collect.local:LocalTransport",
 }
 _PLAIN_WORD = re.compile(r"\w[\w.:%@/+=-]*|::[\w.:%]*")

@@ -1,0 +1,74 @@
+"""`fabriccheck baseline`."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from fabriccheck.cli.options import Sources, with_sources
+from fabriccheck.errors import InputError
+from fabriccheck.text import counted, folded, printable
+
+if TYPE_CHECKING:
+    from fabriccheck.audit.result import Report
+    from fabriccheck.checks.findings import Finding
+
+
+@with_sources
+def baseline(
+    sources: Sources,
+    output: Annotated[str, Option("-o", "--output", metavar="FILE", help="The baseline to write.")],
+    update: Annotated[
+        bool, Option("--update", help="Record these nodes anew in FILE, and keep the others as they are.")
+    ] = False,
+    force: Annotated[bool, Option("--force", help="Record a faulty or incomplete run as it is.")] = False,
+) -> None:
+    """Record what each node should look like, for the prolog.
+
+    It writes nothing, and exits 1 or 3 as `run` does, if the run has an error or is incomplete.
+
+    \b
+    Examples:
+      fabriccheck baseline --partition gpu --sudo -o baseline.json
+      fabriccheck baseline -w gpu07 --sudo --update -o baseline.json
+    """
+    from fabriccheck.cli.sources import get_snapshot
+    from fabriccheck.files import require_apart, require_writable
+    from fabriccheck.slurm.baseline import load_baseline, save_baseline
+    from fabriccheck.slurm.recording import audit_for_recording, losses, record, under_baseline
+
+    require_apart([output], [sources.inventory, *(sources.snapshots or ())])
+    require_writable(output)
+    earlier = load_baseline(output) if update else None
+    snapshot, skip = get_snapshot(sources), tuple(sources.skip or ())
+    report = audit_for_recording(under_baseline(snapshot, earlier) if earlier else snapshot, skip)
+    lost = list(losses(snapshot, earlier)) if earlier else []
+    if not force and (code := 1 if lost else report.exit_code):
+        _refuse(report, lost, output)
+        raise Exit(code)
+    recorded = record(report, skip, earlier)
+    if not recorded.types:
+        raise InputError(f"no node gave facts, so there is nothing to write to {output}. See `fabriccheck run`.")
+    save_baseline(recorded, output)
+    known = recorded.by_node()
+    if left_out := [node.name for node in snapshot.nodes if node.name not in known or not node.facts]:
+        _say(f"not recorded, for want of facts: {folded(left_out)}")
+    _say(f"{output} holds {counted(len(known), 'node')} of {counted(len(recorded.types), 'type')}")
+
+
+def _refuse(report: Report, lost: list[Finding], output: str) -> None:
+    from fabriccheck.report.screen import Screen
+    from fabriccheck.report.terminal import show_report
+
+    if report.exit_code:
+        show_report(report, Screen(sys.stderr))
+    for finding in lost:
+        _say(f"{finding.check}: {finding.evidence[0]}")
+    why = "incomplete" if report.verdict == "incomplete" and not lost else "faulty"
+    _say(f"the run is {why}, so {output} was not written. Mend it, leave those nodes out with -w, or add --force.")
+
+
+def _say(text: str) -> None:
+    print(printable(f"fabriccheck: {text}"), file=sys.stderr)

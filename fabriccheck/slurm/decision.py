@@ -1,0 +1,95 @@
+"""Whether this node is to be drained or resumed. Whatever is in doubt leaves it as it is."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import Literal
+
+import msgspec
+
+from fabriccheck.audit.result import Report
+from fabriccheck.checks.catalog import matches
+from fabriccheck.checks.findings import RANK, Finding
+from fabriccheck.slurm.examination import Examination
+from fabriccheck.slurm.options import Options, slurm_job, slurm_node, why_job_is_spared
+from fabriccheck.slurm.reasons import checks_in, reason_for
+
+NEVER_DRAINS = ("verbs.*",)  # no hook sees the job's own library and limits
+NEVER_RESUMES = ("port.errors",)  # an idle link counts no errors, mended or not
+
+
+class Decision(msgspec.Struct, frozen=True):
+    action: Literal["none", "drain", "spare", "resume"] = "none"
+    reason: str | None = None  # the node's Reason, or what it would have been
+    spared_because: str | None = None
+
+
+def decide(examination: Examination, options: Options) -> Decision:
+    first = _drainable(examination.report, options)
+    if not first:
+        return _resume(examination, options)
+    if why := _held_back(options):
+        return Decision("spare", reason_for(first), why)
+    time.sleep(options.recheck)
+    lasting = [found for found in _drainable(examination.look_again(), options) if _among(found, first)]
+    if not lasting:
+        return Decision("spare", reason_for(first), "a second look did not bear it out")
+    reason = reason_for(lasting)
+    why = _held_back(options) or _drain(reason, options)
+    return Decision("spare" if why else "drain", reason, why)
+
+
+def _drainable(report: Report, options: Options) -> list[Finding]:
+    least = RANK["warning" if options.fail_on == "warning" else "error"]
+    own = [finding for finding in report.findings if finding.remedy == "node" and RANK[finding.severity] >= least]
+    return [found for found in own if matches(found.check, options.drain) and not matches(found.check, NEVER_DRAINS)]
+
+
+def _among(finding: Finding, earlier: list[Finding]) -> bool:
+    """One port down now and another before are two flaps, and no lasting fault."""
+    places = {place for found in finding.where.values() for place in found}
+    before = [set(found) for other in earlier if other.check == finding.check for found in other.where.values()]
+    return any(places & theirs or places == theirs for theirs in before)
+
+
+def _held_back(options: Options) -> str | None:
+    if os.path.lexists(options.kill_switch):
+        return f"{options.kill_switch} exists"
+    return None if options.all_jobs else why_job_is_spared()
+
+
+def _drain(reason: str, options: Options) -> str | None:
+    if not (name := slurm_node()):
+        return None
+    from fabriccheck.slurm.control import NoSlurmError, SlurmError
+    from fabriccheck.slurm.draining import drain
+
+    try:
+        return drain(name, reason, options.drain_limit, exit_only=options.exit_only)
+    except SlurmError as error:
+        # A failing Prolog would drain the node all the same, uncounted. slurmd always gives that one SLURM_CONF.
+        return None if isinstance(error, NoSlurmError) and "SLURM_CONF" not in os.environ else str(error)
+
+
+def _resume(examination: Examination, options: Options) -> Decision:
+    name = slurm_node()
+    if not (options.resume and name) or options.exit_only or slurm_job():
+        return Decision()
+    from fabriccheck.slurm.draining import resume, state_of
+
+    reason = state_of(name).reason
+    checks = checks_in(reason)
+    if not checks or not _mended(examination.report, checks, (*options.skip, *NEVER_RESUMES)):
+        return Decision()
+    time.sleep(options.recheck)
+    if _mended(examination.look_again(), checks, ()) and resume(name, reason):
+        return Decision("resume", reason)
+    return Decision()
+
+
+def _mended(report: Report, checks: list[str], not_judged: tuple[str, ...]) -> bool:
+    """A check that could not run has not passed."""
+    open_ones = {entry.check for entry in report.unchecked} | {finding.check for finding in report.findings}
+    broken = any(finding.severity == "error" and finding.remedy != "settings" for finding in report.findings)
+    return not broken and not any(check in open_ones or matches(check, not_judged) for check in checks)

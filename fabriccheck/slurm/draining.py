@@ -1,0 +1,68 @@
+"""Drain and resume this node, within the limit on how much of the cluster fabriccheck may hold."""
+
+from __future__ import annotations
+
+import math
+import time
+
+from fabriccheck.slurm.control import NodeState, ask, node_states
+from fabriccheck.slurm.reasons import OURS
+
+SECONDS = 4.0  # for each call of scontrol
+# Slurm stamps a Reason to the second. After this long, every node that drained no later than we did is visible.
+SETTLING = 1.1
+
+
+def drain(name: str, reason: str, limit: str, *, exit_only: bool) -> str | None:
+    """Give why the node stays in service, or None if it is out. Raises SlurmError, and then has drained nothing."""
+    own = state_of(name)
+    if own.reason or "DRAIN" in own.state:
+        return None  # it is out already, and its Reason stands
+    cluster = _cluster()
+    allowed = allowance(limit, sum(node.has_gpus or not own.has_gpus for node in cluster))
+    full = f"fabriccheck has drained as many nodes as --drain-limit {limit} allows"
+    if len(_ours(cluster)) >= allowed:
+        return full
+    if exit_only:
+        return None
+    kept = False
+    try:
+        _update(name, "state=drain", f"reason={reason}")
+        # A job's prologs all run at once, and all find room. So each looks for its place in the queue afterwards.
+        time.sleep(SETTLING)
+        kept = name not in _ours(_cluster())[allowed:]
+    finally:
+        if not kept:
+            resume(name, reason)
+    return None if kept else full
+
+
+def resume(name: str, reason: str) -> bool:
+    """Undo our drain, unless someone has put another Reason in its place. UNDRAIN leaves a DOWN node down."""
+    ours = state_of(name).reason == reason
+    if ours:
+        _update(name, "state=undrain")
+    return ours
+
+
+def state_of(name: str) -> NodeState:
+    return next(iter(node_states(ask("scontrol", "show", "node", name, seconds=SECONDS))), NodeState(name))
+
+
+def allowance(limit: str, nodes: int) -> int:
+    """A share rounds up, so that a small cluster can lose one node."""
+    return math.ceil(float(limit[:-1]) * max(nodes, 1) / 100) if limit.endswith("%") else int(limit)
+
+
+def _cluster() -> list[NodeState]:
+    return node_states(ask("scontrol", "show", "node", seconds=SECONDS))
+
+
+def _ours(cluster: list[NodeState]) -> list[str]:
+    """In the order in which they were drained. Under NHC, our words follow a prefix of its own."""
+    ours = [node for node in cluster if OURS in node.reason]
+    return [node.name for node in sorted(ours, key=lambda node: (node.since, node.name))]
+
+
+def _update(name: str, *words: str) -> None:
+    ask("scontrol", "update", f"nodename={name}", *words, seconds=SECONDS)

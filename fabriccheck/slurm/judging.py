@@ -1,0 +1,72 @@
+"""One node alone, put through the same checks as a cluster. Its type in the baseline stands in for its peers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from fabriccheck.audit.auditor import audit
+from fabriccheck.audit.result import Policy, Report
+from fabriccheck.fabric.cluster import Cluster
+from fabriccheck.facts.job import TOP_LEVEL, Expectation, Job
+from fabriccheck.facts.node import Node
+from fabriccheck.facts.snapshot import Snapshot
+from fabriccheck.facts.vendors import is_gpu
+from fabriccheck.slurm.baseline import FabricPort, NodeType
+from fabriccheck.slurm.drift import with_drift
+
+HCA = "NCCL_IB_HCA"
+# One node can't tell these, and they do harm unless every node has the same.
+CLUSTER_WIDE = ("NCCL_CROSS_NIC", "NCCL_IB_TC", "NCCL_IB_SL")
+
+
+def judge_alone(node: Node, kind: NodeType, skip: Sequence[str] = (), *, by_position: bool = True) -> Report:
+    """Without `by_position`, only the type's counts and rate are held against the node."""
+    places = _place_ports(node, kind) if by_position and kind.ports and _same_numbering(node, kind) else None
+    fabric = None if places is None else (*places.values(), *_moved_cards(node, kind, places))
+    # Devices may have been renamed, so the recorded list of them is of no use.
+    env = {name: value for name, value in kind.settings if name != HCA}
+    if fabric and HCA in dict(kind.settings):
+        env[HCA] = "=" + ",".join(fabric)
+    expected = Expectation((), fabric, len(kind.ports) or None, len(kind.gpus) or None, kind.gbps, kind.firmware)
+    job = Job(kind.nccl_version, env, (expected,), kind.waivers)
+    report = audit(Snapshot([replace(node, groups=())], {TOP_LEVEL: job}), Policy((*skip, *kind.skip)))
+    return report if places is None else with_drift(report, kind, places, (*skip, *kind.skip))
+
+
+def settings_for_jobs(report: Report) -> dict[str, str]:
+    """What the node was judged under, mended by the advice for it."""
+    given, (node,) = report.snapshot.jobs[TOP_LEVEL].env, report.snapshot.nodes
+    kept = {name: value for name, value in given.items() if name not in report.settings.unset}
+    return kept | report.settings.of_node(node.name) | {name: kept[name] for name in CLUSTER_WIDE if name in kept}
+
+
+def _same_numbering(node: Node, kind: NodeType) -> bool:
+    """A BIOS update or one more card can renumber the buses, and then an address names another slot."""
+    assert node.facts
+    return all(device.address in kind.gpus for device in node.facts.pci or () if is_gpu(device))
+
+
+def _place_ports(node: Node, kind: NodeType) -> dict[FabricPort, str]:
+    """Today's name of each recorded port that is still there."""
+    assert node.facts
+    places: dict[FabricPort, str] = {}
+    for port in kind.ports:
+        names = [
+            f"{device.name}:{port.number}"
+            for device in sorted(node.facts.devices or (), key=lambda device: device.name != port.device)
+            if (device.pci or device.name, device.sub_function) == (port.at, port.sub_function)
+            and any(own.number == port.number for own in device.ports or ())
+        ]
+        if free := [name for name in names if name not in places.values()]:
+            places[port] = free[0]
+    return places
+
+
+def _moved_cards(node: Node, kind: NodeType, places: dict[FabricPort, str]) -> list[str]:
+    """Ports in new places that the node itself takes for the fabric's, as stand-ins for those that are gone."""
+    if len(places) == len(kind.ports):
+        return []
+    recorded = {*kind.other_ports, *((port.at, port.number) for port in kind.ports)}
+    return [nic.id for nic in Cluster([node], Job()).fabric_nics() if nic.position not in recorded]

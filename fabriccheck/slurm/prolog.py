@@ -1,0 +1,68 @@
+"""One run of the prolog: examine, tell, decide."""
+
+from __future__ import annotations
+
+import sys
+
+from fabriccheck.checks.catalog import CHECKS, matches
+from fabriccheck.errors import InputError
+from fabriccheck.files import atomic_write
+from fabriccheck.slurm.decision import Decision, decide
+from fabriccheck.slurm.examination import Examination
+from fabriccheck.slurm.log import log
+from fabriccheck.slurm.looking import Look
+from fabriccheck.slurm.options import Options, node_names, slurm_job
+from fabriccheck.text import listed
+
+
+def run_prolog(options: Options, look: Look) -> bool:
+    """Whether the node is to be drained."""
+    examination = Examination(options, look)
+    _tell_findings(examination, options)
+    examination.leave_state()
+    decision = decide(examination, options)
+    if options.output or options.format == "json":
+        _write_json(examination, decision, options.output)
+    if decision.action == "drain":
+        log("error", f"drain: {decision.reason}")
+    elif decision.action == "spare":
+        log("warning", f"not draining, as {decision.spared_because}; {decision.reason}")
+    elif decision.action == "resume":
+        log("info", f"resumed, as this is mended; {decision.reason}")
+    return decision.action == "drain"
+
+
+def _tell_findings(examination: Examination, options: Options) -> None:
+    report, name = examination.report, node_names()[0]
+    place = name + f", job {slurm_job()}" * bool(slurm_job())
+    for glob in options.drain:
+        if not any(matches(id, [glob]) for id in (*CHECKS, "gid.moved")):
+            log("warning", f"--drain {glob} matches no check. `fabriccheck checks` lists them.")
+    if options.baseline and not examination.recorded:
+        log("warning", f"{place}: not in the baseline. Add it with `fabriccheck baseline --update`.")
+    # With no settings on record, what a job might get wrong would be told before every job on a healthy node.
+    told = [
+        finding
+        for finding in report.findings
+        if finding.severity == "error"
+        or (finding.severity == "warning" and (examination.recorded or finding.remedy != "settings"))
+    ]
+    for finding in told:
+        seen = [line.removeprefix(f"{name}: ") for line in finding.evidence if line.startswith((f"{name}: ", "..."))]
+        log(finding.severity, f"{place}: {finding.severity} {finding.check}: {finding.summary}: {'; '.join(seen)}")
+    unchecked = listed(dict.fromkeys(entry.check for entry in report.unchecked), 4)
+    verdict = report.verdict if told else "pass"
+    log("info", f"{place}: {verdict}" + f"; {unchecked} not checked" * bool(unchecked))
+
+
+def _write_json(examination: Examination, decision: Decision, path: str | None) -> None:
+    """A report that can't be written changes no decision."""
+    from fabriccheck.report.json_format import as_json, report_document
+
+    about = {"job": slurm_job(), "in_baseline": examination.recorded, "decision": decision}
+    text = as_json(report_document(examination.report) | {"prolog": about}).encode()
+    try:
+        with atomic_write(path) if path else open(sys.stdout.fileno(), "wb", closefd=False) as file:
+            file.write(text)
+    except (InputError, OSError, AttributeError) as error:  # Python has no sys.stdout where it was closed
+        log("warning", f"the JSON report is lost: {error}")

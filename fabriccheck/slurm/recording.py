@@ -1,0 +1,120 @@
+"""Boil a cluster run down to a baseline."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from fabriccheck.audit.auditor import audit
+from fabriccheck.audit.result import JobView, Policy, Report
+from fabriccheck.checks.catalog import matches
+from fabriccheck.checks.findings import Finding
+from fabriccheck.fabric.member import Member, Nic
+from fabriccheck.fabric.rails import rail_of
+from fabriccheck.fabric.votes import like_key, poll, usual
+from fabriccheck.facts.job import TOP_LEVEL, Job
+from fabriccheck.facts.node import Node
+from fabriccheck.facts.snapshot import Snapshot
+from fabriccheck.slurm.baseline import FORMAT, Baseline, FabricPort, NodeType, entries_of, gpu_model
+from fabriccheck.slurm.judging import HCA, judge_alone
+from fabriccheck.slurm.state import is_setting
+
+# Where these could not run, the record would lack parts, and their loss would never be noticed.
+COUNTING = ("port.missing", "gpu.missing")
+
+
+def audit_for_recording(snapshot: Snapshot, skip: tuple[str, ...]) -> Report:
+    required = tuple(id for id in COUNTING if not matches(id, (*skip, *snapshot.skipped)))
+    return audit(snapshot, Policy(skip, required))
+
+
+def record(report: Report, skip: tuple[str, ...], earlier: Baseline | None = None) -> Baseline:
+    """The nodes of the report, over those of an `earlier` baseline."""
+    skip = tuple(dict.fromkeys((*skip, *report.snapshot.skipped)))
+    types = earlier.by_node() if earlier else {}
+    for view in reversed(report.jobs):  # a node in several groups follows the first
+        types.update(_types(view, report, skip))
+    nodes = [node for node in report.snapshot.nodes if node.name in types]
+    renamed = {node.name for node in nodes if node.facts}
+    hostnames = {host: name for host, name in (earlier.hostnames if earlier else {}).items() if name not in renamed}
+    return Baseline(FORMAT, report.snapshot.collected_at, entries_of(types.items()), hostnames | _hostnames(nodes))
+
+
+def under_baseline(snapshot: Snapshot, baseline: Baseline) -> Snapshot:
+    """A few nodes can't show the cluster's settings, so they inherit those recorded. What the user gave now wins."""
+    jobs: dict[str, Job] = {}
+    groups: dict[tuple[str, NodeType], str] = {}
+    nodes = []
+    for node in snapshot.nodes:
+        group, kind = (node.groups or (TOP_LEVEL,))[0], _recorded_type(node, baseline)
+        if (group, kind) not in groups:
+            groups[group, kind] = name = f"{group or 'type'} {len(groups) + 1}" if groups else group
+            jobs[name] = _inheriting(snapshot.jobs.get(group, Job()), kind)
+        nodes.append(replace(node, groups=(groups[group, kind],)))
+    skipped = (glob for _, kind in groups for glob in kind.skip)
+    return replace(snapshot, nodes=nodes, jobs=jobs, skipped=tuple(dict.fromkeys((*snapshot.skipped, *skipped))))
+
+
+def losses(snapshot: Snapshot, baseline: Baseline) -> Iterator[Finding]:
+    """What nodes lack against their record. A run on a few has no peers to show it."""
+    for node in snapshot.nodes:
+        if node.facts:
+            findings = judge_alone(node, _recorded_type(node, baseline), snapshot.skipped).findings
+            yield from (finding for finding in findings if finding.check in (*COUNTING, "port.down", "port.rate"))
+
+
+def _recorded_type(node: Node, baseline: Baseline) -> NodeType:
+    return (node.facts and (baseline.type_of([node.name], node.facts) or baseline.likest(node.facts))) or NodeType()
+
+
+def _inheriting(job: Job, kind: NodeType) -> Job:
+    # The node's own list and index are worked out anew, since a change in them is a usual reason to update.
+    env = {name: value for name, value in kind.settings if name not in (HCA, "NCCL_IB_GID_INDEX")} | job.env
+    return replace(
+        job, nccl_version=job.nccl_version or kind.nccl_version, env=env, waivers=job.waivers or kind.waivers
+    )
+
+
+def _types(view: JobView, report: Report, skip: tuple[str, ...]) -> Iterator[tuple[str, NodeType]]:
+    job = view.cluster.job
+    rates = poll(view.cluster.working_nics(), lambda nic: (like_key(nic.member), nic.position), lambda n: n.port.gbps)
+    waivers = [(frozenset(waiver.hosts), replace(waiver, hosts=())) for waiver in job.waivers]
+    given = {name: value for name, value in job.env.items() if name not in report.settings.unset}
+    for member in view.cluster.members:
+        if member.facts.devices is None or member.facts.pci is None:
+            continue
+        # A link that is slow today is held to its like's rate.
+        polls = filter(None, (rates.get((like_key(member), nic.position)) for nic in member.fabric))
+        kind = _hardware(member, member.expected.gbps or min(filter(None, map(usual, polls)), default=None))
+        for name in member.names:
+            settings = tuple(
+                sorted(item for item in (given | report.settings.of_node(name)).items() if is_setting(*item))
+            )
+            own = tuple(waiver for hosts, waiver in waivers if not hosts or name in hosts)
+            yield name, replace(kind, nccl_version=job.nccl_version, settings=settings, skip=skip, waivers=own)
+
+
+def _hardware(member: Member, gbps: float | None) -> NodeType:
+    return NodeType(
+        product=member.facts.system.product,
+        gpu_model=gpu_model(member.facts),
+        gpus=tuple(gpu.address for gpu in member.gpus),
+        ports=tuple(_port(nic) for nic in sorted(member.fabric, key=lambda nic: nic.slot or 0)),
+        other_ports=tuple(sorted({nic.position for nic in member.nics if nic.role != "fabric"})),
+        gbps=gbps,
+        firmware=member.expected.firmware,
+    )
+
+
+def _port(nic: Nic) -> FabricPort:
+    rail, index = rail_of(nic), nic.target.gid.index if nic.target else None
+    return FabricPort(*nic.position, nic.device.name, nic.device.sub_function, str(rail) if rail else None, index)
+
+
+def _hostnames(nodes: list[Node]) -> dict[str, str]:
+    """An inventory may list addresses, while the prolog knows only what its node is called."""
+    hosts = {node.name: node.facts.hostname for node in nodes if node.facts and node.facts.hostname}
+    holders = Counter(hosts.values())
+    return {host: name for name, host in hosts.items() if host != name and holders[host] == 1}

@@ -1,0 +1,74 @@
+"""What the prolog leaves on its node: counters for its next run, and settings for the TaskProlog."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Mapping
+from contextlib import suppress
+
+import msgspec
+
+from fabriccheck.errors import InputError
+from fabriccheck.facts.counters import counters_of
+from fabriccheck.facts.node import EarlierCounters, Facts
+from fabriccheck.facts.record import Record
+from fabriccheck.files import atomic_write
+
+
+class _Counters(Record, frozen=True):
+    boot_id: str | None
+    cards: dict[str, str | None]  # GUIDs by device name: another card's counters are no earlier reading
+    reading: EarlierCounters
+
+
+def is_setting(name: str, value: str) -> bool:
+    """Only NCCL's variables reach a job, and only as one word, which is how the TaskProlog tells its own."""
+    plain = name.isascii() and name.isidentifier() and value.isprintable() and " " not in value
+    return plain and name.startswith(("NCCL_", "RCCL_"))
+
+
+class State:
+    """A folder that nobody else may write to. The constructor raises InputError if there can be none."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        try:
+            with suppress(FileExistsError):
+                os.mkdir(folder, 0o755)
+                os.chmod(folder, 0o755)  # jobs read it, whatever slurmd's umask
+            found = os.lstat(folder)
+        except OSError as error:
+            raise InputError(f"cannot make the state folder {folder}: {error.strerror}") from error
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o022:
+            raise InputError(f"the state folder {folder} is not a folder that only this user can write to")
+
+    def earlier_counters(self, facts: Facts) -> EarlierCounters | None:
+        try:
+            with open(os.path.join(self._folder, "counters.json"), "rb") as file:
+                kept = msgspec.json.decode(file.read(), type=_Counters)
+        except (OSError, ValueError, msgspec.DecodeError):
+            return None
+        if kept.boot_id != facts.boot_id or kept.reading.uptime > (facts.uptime or 0):
+            return None
+        same = {name for name, guid in _cards(facts).items() if kept.cards.get(name) == guid}
+        ports = {port: values for port, values in kept.reading.ports.items() if port.rpartition(":")[0] in same}
+        return EarlierCounters(kept.reading.uptime, ports)
+
+    def keep_counters(self, facts: Facts) -> None:
+        if facts.uptime is not None and (ports := counters_of(facts)):
+            kept = _Counters(facts.boot_id, _cards(facts), EarlierCounters(facts.uptime, ports))
+            self._write("counters.json", msgspec.json.encode(kept))
+
+    def keep_settings(self, settings: Mapping[str, str]) -> None:
+        lines = [f"{name}={value}\n" for name, value in sorted(settings.items()) if is_setting(name, value)]
+        self._write("settings", "".join(lines).encode())
+
+    def _write(self, name: str, text: bytes) -> None:
+        with atomic_write(os.path.join(self._folder, name)) as file:
+            os.fchmod(file.fileno(), 0o644)
+            file.write(text)
+
+
+def _cards(facts: Facts) -> dict[str, str | None]:
+    return {device.name: device.guid for device in facts.devices or ()}
