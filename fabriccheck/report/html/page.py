@@ -1,0 +1,111 @@
+"""The page. What can be read without scripts is in its markup; the map and the trees are drawn from data."""
+
+from __future__ import annotations
+
+from base64 import b64encode
+from collections import Counter
+from hashlib import sha256
+from importlib.resources import files
+from shlex import quote
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from fabriccheck import __version__
+from fabriccheck.advice.settings import Settings
+from fabriccheck.audit.result import Report
+from fabriccheck.checks.catalog import CHECKS
+from fabriccheck.fabric.matrix import pairings
+from fabriccheck.facts.node import Node
+from fabriccheck.report.html.measured import outcomes, rate_spread
+from fabriccheck.report.html.nodemap import map_data
+from fabriccheck.report.shell import alike_nodes, as_script, export
+from fabriccheck.report.standing import standings
+from fabriccheck.report.summary import by_reason, headline, scope
+from fabriccheck.report.terminal import WHO
+from fabriccheck.text import counted, folded, listed, printable
+
+PACKAGE = "fabriccheck.report.html"
+SCRIPTS = ("base.js", "detail.js", "map.js", "trees.js", "main.js")  # joined in this order, as one module
+MOST_SETS_OF_NODES = 6  # with settings of their own; the script has them all
+SYMBOLS = {
+    "ok": "✓",
+    "error": "✕",
+    "warning": "▲",
+    "info": "i",
+    "waived": "~",
+    "down": "↓",
+    "missing": "∅",
+    "unknown": "?",
+    "idle": "·",
+}
+
+
+def render_html(report: Report) -> str:
+    style = _asset("page.css")
+    script = "\n".join(map(_asset, SCRIPTS))
+    template = _environment().get_template("page.html")
+    return template.render(
+        report=report,
+        version=__version__,
+        policy=f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; img-src data:; "
+        "base-uri 'none'; form-action 'none'",
+        style=Markup(style),
+        script=Markup(script),
+        data=map_data(report) | {"symbols": SYMBOLS},
+        headline=headline(report),
+        scope=scope(report),
+        standings=Counter(standings(report).values()),
+        silent=_by_cause(report.snapshot.nodes),
+        unchecked=by_reason(report.unchecked),
+        setting_blocks=_setting_blocks(report.settings),
+        setting_script=as_script(report.settings, report.snapshot.nodes).splitlines(),
+        pairings=list(pairings([nic for job in report.jobs for nic in job.cluster.fabric_nics()])),
+        outcomes=outcomes(report.snapshot.nodes),
+        rates=rate_spread(report.snapshot.nodes),
+    )
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(PACKAGE),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters.update(folded=folded, counted=counted, listed=listed)
+    environment.globals.update(CHECKS=CHECKS, WHO=WHO, SYMBOLS=SYMBOLS)
+    return environment
+
+
+def _visible(value: Any) -> Any:
+    """Escaping makes outside text harmless; this also keeps it from reordering or hiding what is beside it."""
+    return printable(value) if type(value) is str else value
+
+
+def _asset(name: str) -> str:
+    return (files(PACKAGE) / "assets" / name).read_text(encoding="utf-8")
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
+
+
+def _by_cause(nodes: list[Node]) -> list[list[Node]]:
+    groups: dict[str, list[Node]] = {}
+    for node in nodes:
+        if node.facts is None:
+            groups.setdefault(node.status, []).append(node)
+    return list(groups.values())
+
+
+def _setting_blocks(settings: Settings) -> list[tuple[list[str], list[str]]]:
+    """Lines for a shell, with the nodes that they are for; none means all."""
+    common = [f"unset {quote(name)}" for name in settings.unset] + [export(*item) for item in settings.common.items()]
+    own = alike_nodes(settings.per_node)[:MOST_SETS_OF_NODES]
+    blocks = [(names, [export(*item) for item in values.items()]) for values, names in own]
+    return [([], common), *blocks] if common else blocks
