@@ -1,0 +1,36 @@
+"""The findings that one report has and the other lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from msgspec.structs import replace
+
+from fabriccheck.audit.result import Report
+from fabriccheck.checks.findings import Finding
+
+Renames = Mapping[str, Mapping[str, str]]  # node -> a port's or interface's name -> its name in the other report
+
+
+def only_in(report: Report, other: Report, renames: Renames, comparable: Callable[[str, str], bool]) -> list[Finding]:
+    """Each cut down to the nodes and places that `other` lacks. `comparable` takes a check and a node.
+
+    A waiver changes nothing on the nodes, so waived findings count like the others.
+    """
+    theirs: dict[tuple[str, str], dict[str, set[str]]] = {}
+    for finding in (*other.findings, *other.waived):
+        known = theirs.setdefault((finding.check, finding.severity), {})
+        for node, places in finding.where.items():
+            known.setdefault(node, set()).update(places)
+    found = []
+    for finding in (*report.findings, *report.waived):
+        known = theirs.get((finding.check, finding.severity), {})
+        where = {}
+        for node, places in finding.where.items():
+            names = renames.get(node, {})
+            lacking = [place for place in places if names.get(place, place) not in known.get(node, ())]
+            if (lacking or node not in known) and comparable(finding.check, node):
+                where[node] = lacking
+        if where:
+            found.append(replace(finding, nodes=list(where), where=where))
+    return found
