@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 
 def printable(text: str) -> str:
@@ -25,9 +26,12 @@ def listed(items: Iterable[str], most: int = 8) -> str:
 
 def folded(hosts: Iterable[str]) -> str:
     """Write host names as ranges: gpu[01-64]."""
-    names = list(dict.fromkeys(hosts))
-    if len(names) < 2:
-        return "".join(names)
+    names = tuple(dict.fromkeys(hosts))
+    return _folded(names) if len(names) > 1 else "".join(names)
+
+
+@lru_cache(maxsize=16)
+def _folded(names: tuple[str, ...]) -> str:
     from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet  # costs 28 ms, which one node need not pay
 
     plain = [name for name in names if name.isascii() and name.replace("-", "").replace(".", "").isalnum()]

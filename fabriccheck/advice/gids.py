@@ -12,7 +12,7 @@ from fabriccheck.nccl.gid import SCAN_STEPS, pick_gid
 from fabriccheck.nccl.releases import Release
 from fabriccheck.nccl.variables import GID_VARIABLES, misread_variable
 from fabriccheck.text import folded, listed
-from fabriccheck.topology.addresses import Subnet, around, covering, subnet_of
+from fabriccheck.topology.addresses import Subnet, around, covering, number
 
 INDEX, FAMILY, RANGE, VERSION = GID_VARIABLES
 
@@ -53,7 +53,7 @@ def _targets(member: Member) -> dict[Nic, Endpoint]:
 
 def _solve(members: list[Member], steps: list[Release]) -> dict[Member, Values]:
     """One value for all nodes where one serves, else values per node."""
-    for candidate in _candidates(members):
+    for candidate in _candidates(members, steps):
         common: dict[Member, Values] = {}
         for member in members:
             if (values := _serving(member, candidate, steps)) is None:
@@ -63,13 +63,13 @@ def _solve(members: list[Member], steps: list[Release]) -> dict[Member, Values]:
             return common
     own = {}
     for member in members:
-        tries = (_serving(member, candidate, steps) for candidate in _candidates([member]))
+        tries = (_serving(member, candidate, steps) for candidate in _candidates([member], steps))
         if (values := next((values for values in tries if values is not None), None)) is not None:
             own[member] = values
     return own
 
 
-def _candidates(members: list[Member]) -> Iterator[Values]:
+def _candidates(members: list[Member], steps: list[Release]) -> Iterator[Values]:
     """The sturdiest first: an index breaks when an address is added again, and a search does not."""
     env = members[0].job_env
     kept = {name: env[name] for name in (FAMILY, RANGE, VERSION) if env.get(name)}
@@ -81,20 +81,20 @@ def _candidates(members: list[Member]) -> Iterator[Values]:
         if all(target.gid.version == 1 for target in targets):
             search[VERSION] = "1"
         yield search
-        yield search | {RANGE: str(_range(members))}
+        if steps[0] >= releases.GID_SCAN:
+            yield search | {RANGE: str(_range(members))}
     if len({target.gid.index for target in targets}) == 1:
         yield {INDEX: str(targets[0].gid.index)}
 
 
 def _range(members: list[Member]) -> Subnet:
     """Over every node, since twins may each be on subnets of their own."""
-    subnets = {
-        around(subnet_of(address).first, target.subnet.host_bits if target.subnet else 0)
-        for member in members
-        for nic, target in _targets(member).items()
-        for address in nic.addresses(target.gid)
-    }
-    return covering(sorted(subnets))
+    ends = []
+    for member in members:
+        for nic, target in _targets(member).items():
+            addresses = list(map(number, nic.addresses(target.gid)))
+            ends += [around(end(addresses), target.subnet.host_bits if target.subnet else 0) for end in (min, max)]
+    return covering(ends)
 
 
 def _serving(member: Member, candidate: Values, steps: list[Release]) -> Values | None:
@@ -118,7 +118,7 @@ def _misses(member: Member, values: Values, steps: list[Release]) -> int:
 
 def _best_effort(member: Member, steps: list[Release]) -> Values:
     pins = [{INDEX: str(index)} for index in sorted({target.gid.index for target in _targets(member).values()})]
-    return min([*_candidates([member]), *pins], key=lambda values: _misses(member, values, steps))
+    return min([*_candidates([member], steps), *pins], key=lambda values: _misses(member, values, steps))
 
 
 def _why_index(members: list[Member], chosen: dict[Member, Values], stuck: list[Member], steps: list[Release]) -> str:

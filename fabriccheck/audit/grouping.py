@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from fnmatch import fnmatchcase
+from operator import itemgetter
 
 from msgspec.structs import asdict, replace
 
@@ -16,19 +19,22 @@ from fabriccheck.text import counted, folded
 
 EXAMPLES = 4
 COMMANDS = 3
+NOTES = 12
+TWINS_NAMED = 8
+_ADDRESS = re.compile(r"\d\.\d+\.\d+\.\d|::")
 
 
 def group_findings(
     verdicts: Iterable[Judged], waivers: Sequence[Waiver], today: date, group: str | None
 ) -> Iterator[Finding]:
     """Waived ones come as `WaivedFinding`. A lapsed waiver is named in the evidence."""
-    causes: dict[tuple[object, ...], tuple[Waiver | None, list[Judged]]] = {}
+    causes: dict[tuple[object, ...], tuple[Waiver | None, bool, list[Judged]]] = {}
     for whole in verdicts:
         for waiver, judged in _by_waiver(whole, waivers, today):
             key = (judged.check, judged.fault.summary, judged.severity, judged.remedy, judged.releases, id(waiver))
-            causes.setdefault(key, (waiver, []))[1].append(judged)
-    for waiver, alike in causes.values():
-        finding = _finding(alike, group)
+            causes.setdefault(key, (waiver, whole.fault.only is not None, []))[2].append(judged)
+    for waiver, personal, alike in causes.values():
+        finding = _finding(alike, group, personal)
         if waiver is None:
             yield finding
         elif waiver.expires >= today:
@@ -63,7 +69,8 @@ def _by_waiver(judged: Judged, waivers: Sequence[Waiver], today: date) -> Iterat
             left = [name for name in left if name not in covered]
 
 
-def _finding(alike: list[Judged], group: str | None) -> Finding:
+def _finding(alike: list[Judged], group: str | None, personal: bool) -> Finding:
+    """`personal`: the check itself named the nodes, so its evidence is their own."""
     first, faults = alike[0], [judged.fault for judged in alike]
     places: dict[int, tuple[Sequence[str], list[str]]] = {}  # by list of names, which twins' faults share
     for fault in faults:
@@ -81,27 +88,34 @@ def _finding(alike: list[Judged], group: str | None) -> Finding:
         where=dict(sorted(where.items())),
         releases=first.releases,
         summary=first.fault.summary,
-        evidence=_evidence(faults),
+        evidence=_evidence(faults, personal),
         fix=_fix(faults),
         group=group,
     )
 
 
-def _evidence(faults: list[Fault]) -> list[str]:
-    """Examples from as many nodes as possible. Addresses in them are the first twin's, so that is who is named."""
-    turns: dict[str, int] = {}
-    lines: dict[str, int] = {}
+def _evidence(faults: list[Fault], personal: bool) -> list[str]:
+    """Examples from as many nodes as possible, then what holds for the finding as a whole."""
+    turns: Counter[object] = Counter()
+    ranked = []
     for fault in faults:
-        names = _names(fault)
-        name = names[0] if fault.member.name not in names[:1] and len(names) == 1 else fault.member.name
-        turns[name] = turns.get(name, -1) + 1
-        lines.setdefault(f"{name}: {fault.evidence}", turns[name])
-    total = sum(len(_names(fault)) for fault in faults)
-    count = EXAMPLES if total <= EXAMPLES else max(2, min(len(turns), EXAMPLES))
-    shown = set(sorted(lines, key=lines.__getitem__)[:count])
-    more = [f"... and {total - len(shown):,} more like these"] if total > len(shown) else []
+        ranked.append((turns[fault.member, fault.only], len(ranked), fault))
+        turns[fault.member, fault.only] += 1
+    count = len(faults) if len(faults) <= EXAMPLES else max(2, min(len(turns), EXAMPLES))
+    examples = [_example(fault, personal) for _, _, fault in sorted(sorted(ranked)[:count], key=itemgetter(1))]
+    rest = sum(len(_names(fault)) for fault in faults) - sum(covered for _, covered in examples)
     notes = list(dict.fromkeys(note for fault in faults for note in fault.notes))
-    return [line for line in lines if line in shown] + more + notes[:12]
+    return [line for line, _ in examples] + [f"... and {rest:,} more like these"] * bool(rest) + notes[:NOTES]
+
+
+def _example(fault: Fault, personal: bool) -> tuple[str, int]:
+    """A line, and how many nodes it speaks for. An address in it is that of the first twin alone."""
+    names = _names(fault)
+    if personal or not _ADDRESS.search(fault.evidence):
+        return f"{folded(names[:TWINS_NAMED])}: {fault.evidence}", min(len(names), TWINS_NAMED)
+    if fault.member.name not in names:
+        return f"{names[0]} is like {fault.member.name}: {fault.evidence}", 1
+    return f"{fault.member.name}: {fault.evidence}", 1
 
 
 def _fix(faults: list[Fault]) -> str:

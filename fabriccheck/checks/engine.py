@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -79,29 +79,32 @@ class Judge:
 
 def _causes(found: list[Judged]) -> list[Judged]:
     """Drop each consequence, and give its severity to its cause."""
-    explaining: dict[Member, list[Judged]] = {}
+    # One of each check is enough, at each place of a member or, under None, anywhere on it.
+    explaining: dict[tuple[Member, str | None], dict[str, Judged]] = {}
     for judged in found:
-        if judged.fault.explains or judged.fault.explains_node:
-            explaining.setdefault(judged.fault.member, []).append(judged)
-    pairs = [(judged, [c for c in explaining.get(judged.fault.member, ()) if _explains(c, judged)]) for judged in found]
+        fault = judged.fault
+        for place in (*fault.where * bool(fault.explains), *[None] * bool(fault.explains_node)):
+            explaining.setdefault((fault.member, place), {}).setdefault(f"{judged.check} {fault.explains_node}", judged)
+    pairs = [(judged, list(_causes_of(judged, explaining))) for judged in found]
     roots = {id(judged) for judged, causes in pairs if not causes}
     kept = []
     for judged, causes in pairs:
         reported = [cause for cause in causes if id(cause) in roots]
         for cause in reported:
-            cause.severity = max(cause.severity, judged.severity, key=RANK.__getitem__)
+            if RANK[judged.severity] > RANK[cause.severity]:
+                cause.severity = judged.severity
+                cause.fault = cause.fault.but(notes=(*cause.fault.notes, f"As a result: {judged.fault.summary}."))
         if not reported:
             kept.append(judged)
     return kept
 
 
-def _explains(cause: Judged, other: Judged) -> bool:
-    if cause.check == other.check or (other.check == "gid.missing" and cause.check.startswith("nccl.")):
-        return False
-    same_place = not set(cause.fault.where).isdisjoint(other.fault.where)
-    return matches(other.check, cause.fault.explains_node) or (
-        same_place and matches(other.check, cause.fault.explains)
-    )
+def _causes_of(judged: Judged, explaining: dict[tuple[Member, str | None], dict[str, Judged]]) -> Iterator[Judged]:
+    for place in (None, *judged.fault.where):
+        for cause in explaining.get((judged.fault.member, place), {}).values():
+            globs = cause.fault.explains if place else cause.fault.explains_node
+            if cause.check != judged.check and matches(judged.check, globs):
+                yield cause
 
 
 def _across_releases(cases: list[tuple[Judged, list[Release]]], every: list[Release]) -> Judged:

@@ -88,8 +88,9 @@ def mismatch(scene: Scene) -> Said:
         elif lost := _lost_partner(scene, nic, ends):
             fault = _wrong_pick(plan, nic, pick, "The GIDs that NCCL would use have no route between them")
             peer, address = seen_by(nic.member, lost)
+            far = f"{address} ({peer} {lost[0].label})"
             yield fault.but(
-                evidence=f"{fault.evidence}; no route through the NICs between it and {address} ({peer} {lost[0].label})",
+                evidence=f"{fault.evidence}; no route through the NICs between it and {far}",
                 otherwise="Put the port on its peers' subnet, or add routes between them through the fabric NICs. "
                 "`ip route get PEER from ADDRESS oif INTERFACE` shows what RoCE finds.",
                 explains=("rail.isolated",),
@@ -156,6 +157,8 @@ def _lost_partner(scene: Scene, nic: Nic, ends: dict[Nic, Endpoint]) -> End | No
             balance += weight
         else:
             lost, balance = lost or others[0], balance - weight
+        if 2 * balance >= scene.cluster.size:
+            break  # the rest cannot outweigh these
     return lost if balance < 0 else None
 
 

@@ -41,15 +41,17 @@ def affinity(scene: Scene) -> Said:
         if not all(nic.pci for nic in nics):
             yield Blind(member, "a fabric NIC's place in the PCI tree is unknown", LOOK_AGAIN)
             continue
-        usual_reach = max(plan.reach, Distance.PXB)
-        far = [gpu for gpu in member.gpus if _distance(gpu, nics) > usual_reach]
+        distances = {
+            gpu: {nic: member.layout.distance(gpu.address, nic.position[0]) for nic in nics} for gpu in member.gpus
+        }
+        far = [gpu for gpu, to in distances.items() if min(to.values()) > max(plan.reach, Distance.PXB)]
         if len(far) == len(member.gpus) and member.facts.system.virtual:
             yield _hidden_tree(member)
             continue
-        for gpu in member.gpus:
+        for gpu, to in distances.items():
             if gpu in far:
-                yield _far_gpu(member, gpu, nics)
-            elif plan.picks and (barred := _barred_by(plan, gpu, nics)):
+                yield _far_gpu(member, gpu, min(to.values()))
+            elif plan.picks and (barred := _barred_by(plan, to)):
                 evidence = f"{member.gpu_name(gpu)}: {barred}"
                 otherwise = "Remove the setting that the evidence names."
                 fault = Fault(member, (gpu.address,), NO_NIC_IN_REACH, evidence, USE_THE_SETTINGS, otherwise=otherwise)
@@ -69,7 +71,8 @@ def direct(scene: Scene) -> Said:
         if not member.gpus or not _verbs_ports(member):
             continue
         system, where = member.facts.system, tuple(gpu.address for gpu in member.gpus)
-        seen = f"peer memory that this release detects (the node has {listed(system.peer_memory or ['none'])})"
+        seen = f"peer memory that this release detects among {listed(system.peer_memory or ())}"
+        seen = seen if system.peer_memory else "peer memory module"
         if plan.gpudirect == "unknown":
             fix = "Load the GPU driver, or look for GDRDMA in a job's log with NCCL_DEBUG=INFO."
             yield Blind(member, "the GPU driver's support for dmabuf could not be told", fix)
@@ -125,22 +128,17 @@ def _verbs_ports(member: Member) -> list[Nic]:
     return [nic for nic in member.fabric if nic.kind in ("RoCE", "InfiniBand")]
 
 
-def _distance(gpu: PciDevice, nics: list[Nic]) -> Distance:
-    return min((nic.member.layout.distance(gpu.address, nic.device.pci or "") for nic in nics), default=Distance.SYS)
-
-
-def _barred_by(plan: Plan, gpu: PciDevice, nics: list[Nic]) -> str | None:
+def _barred_by(plan: Plan, distances: dict[Nic, Distance]) -> str | None:
     """The setting that keeps a GPU from a NIC that is near it."""
-    if _distance(gpu, nics) > plan.reach:
-        return f"{plan.origin('NCCL_NET_GDR_LEVEL')} rules out its NIC, which is at {_distance(gpu, nics).name}"
-    near = [nic for nic in nics if nic.active and _distance(gpu, [nic]) <= plan.reach]
+    if (nearest := min(distances.values())) > plan.reach:
+        return f"{plan.origin('NCCL_NET_GDR_LEVEL')} rules out its NIC, which is at {nearest.name}"
+    near = [nic for nic, distance in distances.items() if nic.active and distance <= plan.reach]
     if near and not any(nic in plan.picks for nic in near) and plan.env.get("NCCL_IB_HCA"):
         return f"NCCL_IB_HCA leaves out its NIC, {near[0].label}"
     return None
 
 
-def _far_gpu(member: Member, gpu: PciDevice, nics: list[Nic]) -> Fault:
-    distance = _distance(gpu, nics)
+def _far_gpu(member: Member, gpu: PciDevice, distance: Distance) -> Fault:
     across = "on the other CPU" if distance == Distance.SYS else "across the CPU"
     return Fault(
         member,

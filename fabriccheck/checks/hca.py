@@ -28,8 +28,8 @@ def stray(scene: Scene) -> Said:
     """
     for member, plan in scene.plans.items():
         strays = [nic for nic in plan.picks if nic.role != "fabric"]
-        if not strays or not member.fabric:
-            continue
+        if not strays or all(nic.kind == "EFA" for nic in member.fabric):
+            continue  # EFA's plugin does not take verbs ports
         serving = scene.serving(member)
         for nic in strays:
             users = [member.gpu_name(gpu) for gpu in member.gpus if nic in serving.get(gpu.address, ())]

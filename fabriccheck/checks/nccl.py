@@ -11,7 +11,9 @@ from fabriccheck.nccl.variables import GID_VARIABLES, Misreading, misread_line, 
 
 # The checks whose faults may follow when a variable is misread.
 GOVERNS = {
-    **dict.fromkeys(GID_VARIABLES, ("gid.*",)),
+    **dict.fromkeys(
+        GID_VARIABLES, ("gid.link-local", "gid.roce-version", "gid.empty", "gid.mismatch", "gid.unreadable")
+    ),
     "NCCL_IB_HCA": ("hca.*", "gpu.affinity"),
     "NCCL_SOCKET_IFNAME": ("net.bootstrap",),
     "NCCL_IB_TC": ("qos.lossless",),

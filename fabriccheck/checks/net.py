@@ -153,8 +153,8 @@ def _mtu_fault(nic: Nic, summary: str, votes: Votes[int], largest: int) -> Fault
         )
     evidence += f" ({nic.link.name}: MTU {nic.link.mtu})" + f"; others have {others}" * bool(others)
     fix = (
-        "Give every fabric interface an MTU of 4200 or more, once the switches pass it. The command is "
-        f"{UNTIL_REBOOT} and {DISRUPTS}."
+        "Give every fabric interface an MTU of 4200 or more in the network configuration, once the switches pass it. "
+        f"The command does it at once {DISRUPTS} {UNTIL_REBOOT}."
     )
     wanted = largest if largest >= 4200 else 9000
     command = f"ip link set dev {quote(nic.link.name)} mtu {wanted}" if (nic.rdma_mtu or 0) < 4096 else None

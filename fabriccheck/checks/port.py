@@ -29,7 +29,6 @@ def missing(cluster: Cluster) -> Said:
     and a card in another slot pass. A card that sits below a GPU's switch without an RDMA device is named even on a
     lone node. The inventory can pin the count, under `expect`.
     """
-    anyone_has_a_fabric = any(member.fabric for member in cluster.workers)
     for likes in cluster.likes:
         known = [member for member in likes if "roles" not in missing_facts(member)]
         count, places = census({member: [nic.position for nic in member.fabric] for member in known})
@@ -43,8 +42,8 @@ def missing(cluster: Cluster) -> Said:
             elif len(member.fabric) < wanted and (member.in_job or pinned is not None):
                 absent = {names[place]: place[0] for place in sorted(places - {nic.position for nic in member.fabric})}
                 yield _too_few(member, f"{'like nodes have' if pinned is None else 'expected'} {wanted}", absent)
-            elif member.gpus and not member.fabric and pinned is None and anyone_has_a_fabric:
-                summary = "A GPU node has no fabric port, so it cannot join an RDMA job with the others"
+            elif member.gpus and not member.fabric and pinned is None and cluster.size > 1:
+                summary = "A GPU node has no fabric port, so jobs between it and other nodes run over TCP, or fail"
                 fix = "If it is meant to work alone, give it a group of its own in the inventory."
                 yield Fault(member, (), summary, "no RDMA port is in service", fix, severity="warning")
 
@@ -155,7 +154,8 @@ def pkey(scene: Scene) -> Said:
             f"{nic.label}: index {index} is {f'{key:#06x}' if key else 'empty'}; the table has {table or 'no key'}"
         )
         otherwise = "Have the subnet manager make these ports full members of the job's partition."
-        yield Fault(nic.member, (nic.id,), summary, evidence, USE_THE_SETTINGS, otherwise=otherwise)
+        notes = ("NCCL_IB_PKEY is an index into the table, not a key.",) * (index >= len(nic.port.pkeys or ()))
+        yield Fault(nic.member, (nic.id,), summary, evidence, USE_THE_SETTINGS, otherwise=otherwise, notes=notes)
 
 
 def _too_few(member: Member, standard: str, absent: dict[str, str]) -> Fault:

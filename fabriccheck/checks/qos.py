@@ -80,6 +80,7 @@ def mismatch(scene: Scene) -> Said:
             "QoS differs between peers, so the job may connect and then freeze under load",
             f"{nic.label}: {'; '.join(found)}",
             f"Give every NIC the values that the switches use, with {TOOLS} {DISRUPTS}, and have them set at boot.",
+            explains=("qos.lossless",) * any(text.startswith(("trust", "PFC", "DSCP", "forced")) for text in found),
         )
     yield from _unknown(scene)
 

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from fabriccheck.checks.catalog import needless_areas
+from fabriccheck.checks.catalog import PROBED_FOR, needless_areas, require_known
 from fabriccheck.cli.options import Sources
 from fabriccheck.collect.hosts import Host, Inventory
 from fabriccheck.collect.inventory.ranges import hosts_from_words, narrow
 from fabriccheck.collect.options import CollectOptions
 from fabriccheck.errors import InputError
-from fabriccheck.facts.job import TOP_LEVEL, Job
+from fabriccheck.facts.job import Job, overridden_jobs
 from fabriccheck.facts.node import Node
 from fabriccheck.facts.snapshot import Snapshot
 from fabriccheck.nccl import releases
@@ -84,12 +84,10 @@ def _jobs(jobs: dict[str, Job], nodes: list[Node] | list[Host], sources: Sources
             raise InputError(f"-e {word}: write it as NAME=VALUE, such as -e NCCL_IB_GID_INDEX=3.")
         name, _, value = word.partition("=")
         variables[name] = value
-    groups = dict.fromkeys(group for node in nodes for group in node.groups or (TOP_LEVEL,))
-    own = {group: jobs.get(group, Job()) for group in groups}
-    return {
-        group: replace(job, env=job.env | variables, nccl_version=sources.nccl_version or job.nccl_version)
-        for group, job in own.items()
-    }
+    for job in jobs.values():
+        releases.named(job.nccl_version)
+        require_known([waiver.check for waiver in job.waivers if not sources.snapshots], "the inventory's waiver for")
+    return overridden_jobs(jobs, (node.groups for node in nodes), sources.nccl_version, variables)
 
 
 def _collect(sources: Sources, follow_up: FollowUp | None) -> Snapshot:
@@ -100,8 +98,6 @@ def _collect(sources: Sources, follow_up: FollowUp | None) -> Snapshot:
     if sources.accept_new_host_keys:
         hosts = [replace(host, ssh=replace(host.ssh, accept_new_host_keys=True)) for host in hosts]
     inventory = Inventory(hosts, _jobs(inventory.jobs, hosts, sources))
-    for job in inventory.jobs.values():
-        releases.named(job.nccl_version)
     options = CollectOptions(
         transport=sources.transport or ("command" if sources.template else usual_transport),
         timeout=sources.timeout,
@@ -113,9 +109,10 @@ def _collect(sources: Sources, follow_up: FollowUp | None) -> Snapshot:
         transport_args=tuple(sources.transport_args or ()),
         keep_open=follow_up is not None,
     )
+    skipped = tuple(PROBED_FOR[area] for area in options.skip)
     with Fleet(inventory, options) as fleet:
         with _progress(len(hosts)) as advance:
-            snapshot = Snapshot(fleet.survey(advance), inventory.jobs, skipped=tuple(sources.skip or ()))
+            snapshot = Snapshot(fleet.survey(advance), inventory.jobs, skipped=skipped)
         return follow_up(fleet, snapshot) if follow_up else snapshot
 
 

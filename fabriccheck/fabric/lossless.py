@@ -49,8 +49,8 @@ def lossless_dscps(nic: Nic, qos: Qos) -> set[int]:
 def fabric_dscp(ports: Mapping[Nic, Mapping[str, str]]) -> int | None:
     """The DSCP that is lossless on the most ports; `ports` gives each one's variables.
 
-    Where the NICs leave a choice, the job's own comes first, then one that the site mapped on purpose, then the
-    customary one.
+    The job's own stands if it serves half as many. Where the NICs leave a choice, one that the site mapped on
+    purpose comes first, then the customary one.
     """
     lossless: Counter[int] = Counter()
     in_use: Counter[int] = Counter()
@@ -61,4 +61,6 @@ def fabric_dscp(ports: Mapping[Nic, Mapping[str, str]]) -> int | None:
             in_use[traffic_class(nic, env) >> 2] += 1
             listed = qos.dscp or ()
             on_purpose.update(dscp for dscp, mapped in listed if len(listed) < 64 or mapped != dscp >> 3)
-    return max(lossless, key=lambda d: (lossless[d], in_use[d], on_purpose[d], d == AF31, -d), default=None)
+    most = max(lossless.values(), default=0)
+    fit = [dscp for dscp in lossless if in_use[dscp] and 2 * lossless[dscp] >= most] or lossless
+    return max(fit, key=lambda d: (lossless[d], on_purpose[d], d == AF31, -d), default=None)

@@ -57,6 +57,7 @@ class Nic:
         self.active = is_active(self.port)
         self.wired = self.active or (self.kind == "InfiniBand" and self.port.state in ("INIT", "ARMED"))
         self.bonded = "bond" in self.device.name or (self.link is not None and self.link.kind == "bond")
+        self._endpoints: dict[int, Endpoint] = {}
         self.endpoints = [self.endpoint(gid) for gid in self.port.gids or () if self._usable(gid)]
 
         # Worked out across the cluster.
@@ -81,8 +82,12 @@ class Nic:
         return [(self.on(node)[1].gids or ())[place].address for node in self.member.nodes]
 
     def endpoint(self, gid: Gid) -> Endpoint:
-        netdev = gid.netdev or (self.link.name if self.link else None)
-        return Endpoint(gid, number(gid.address), netdev, self.member.subnets.get(gid.address))
+        if gid.index not in self._endpoints:
+            netdev = gid.netdev or (self.link.name if self.link else None)
+            self._endpoints[gid.index] = Endpoint(
+                gid, number(gid.address), netdev, self.member.subnets.get(gid.address)
+            )
+        return self._endpoints[gid.index]
 
     @property
     def label(self) -> str:
@@ -170,13 +175,19 @@ class Member:
 
     def has_router(self, endpoint: Endpoint) -> bool:
         """Its interface has a gateway, other than one that belongs to another of its addresses."""
-        if not self.routing_known or endpoint.netdev not in self.links:
-            return True
-        cidrs = self.links[endpoint.netdev].addresses or ()
-        subnets = {self.subnets[cidr.partition("/")[0]] for cidr in cidrs}
-        others = [subnet for subnet in subnets - {endpoint.subnet} if is_routable(subnet.first)]
-        gateways = self.routing.gateways(endpoint.netdev, endpoint.family)
-        return any(not any(subnet.holds(gateway) for subnet in others) for gateway in gateways)
+        return not self.routing_known or endpoint.netdev not in self.links or endpoint.subnet in self._routed_subnets
+
+    @cached_property
+    def _routed_subnets(self) -> set[Subnet | None]:
+        routed: set[Subnet | None] = set()
+        for link in self.links.values():
+            subnets = {self.subnets[cidr.partition("/")[0]] for cidr in link.addresses or ()}
+            subnets = {subnet for subnet in subnets if is_routable(subnet.first)}
+            for version in {subnet.family for subnet in subnets}:
+                for gateway in self.routing.gateways(link.name, version):
+                    owners = {subnet for subnet in subnets if subnet.holds(gateway)}
+                    routed |= owners or {subnet for subnet in subnets if subnet.family == version}
+        return routed
 
     def gpu_name(self, gpu: PciDevice) -> str:
         return f"GPU {self.gpus.index(gpu)}"

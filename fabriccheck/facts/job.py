@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from datetime import date
 
 import msgspec
@@ -36,3 +37,14 @@ class Job(Record, frozen=True):
     env: dict[str, str] = msgspec.field(default_factory=dict)
     expect: tuple[Expectation, ...] = ()  # a later one overrides an earlier one, key by key
     waivers: tuple[Waiver, ...] = ()
+
+
+def overridden_jobs(
+    jobs: Mapping[str, Job], memberships: Iterable[tuple[str, ...]], nccl_version: str | None, env: Mapping[str, str]
+) -> dict[str, Job]:
+    """A job for each group that some node is in, with the caller's word over the inventory's."""
+    own = {group: jobs.get(group, Job()) for groups in dict.fromkeys(memberships) for group in groups or (TOP_LEVEL,)}
+    return {
+        group: msgspec.structs.replace(job, env={**job.env, **env}, nccl_version=nccl_version or job.nccl_version)
+        for group, job in own.items()
+    }

@@ -14,7 +14,8 @@ _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def export(name: str, value: str) -> str:
-    return f"export {name}={quote(value)}"
+    quoted = quote(value)
+    return f"export {name}=" + (f"'{quoted}'" if quoted.startswith("=") else quoted)  # zsh expands =word
 
 
 def alike_nodes(per_node: Mapping[str, Values]) -> list[tuple[Values, list[str]]]:

@@ -11,6 +11,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 MAPPED = 0xFFFF << 32
+_IPV4_HOST_BITS = {str(length): 32 - length for length in range(33)}
+_IPV6_HOST_BITS = {str(length): 128 - length for length in range(129)}
 
 
 def number(address: str) -> int:
@@ -56,7 +58,8 @@ class Subnet(NamedTuple):
         return self.host_bits <= 2
 
     def holds(self, address: int) -> bool:
-        return address >> self.host_bits == self.first >> self.host_bits and family(address) == self.family
+        first, host_bits = self
+        return address >> host_bits == first >> host_bits and (host_bits <= 32 or address >> 32 != 0xFFFF)
 
     def __str__(self) -> str:
         packed = self.first.to_bytes(16, "big")
@@ -70,9 +73,8 @@ def around(address: int, host_bits: int) -> Subnet:
 def subnet_of(text: str) -> Subnet:
     """The subnet of "10.0.0.5/24"; a bare address is one of its own."""
     address, _, length = text.partition("/")
-    bits = 128 if ":" in address else 32
-    known = length.isdecimal() and len(length) < 4 and int(length) <= bits
-    return around(number(address), bits - int(length) if known else 0)
+    host_bits = (_IPV6_HOST_BITS if ":" in address else _IPV4_HOST_BITS).get(length, 0)
+    return Subnet(number(address) >> host_bits << host_bits, host_bits)
 
 
 prefix = lru_cache(maxsize=4096)(subnet_of)  # for routes and rules, which repeat from node to node

@@ -19,15 +19,23 @@ class Routing:
         }
         vrfs = {link.name: link for link in links if link.vrf_table is not None}
         self._vrf_of = {link.name: vrfs[link.master] for link in links if link.master in vrfs}
+        self._applying: dict[tuple[int, int | None, str | None], list[tuple[Rule, bool]]] = {}
+        self._found: dict[tuple[int, int | None, str | None], Route | None] = {}
         self._tables: dict[int, list[tuple[Subnet, Route]]] = {}
         for route in sorted(routes, key=lambda route: (prefix(route.to).host_bits, route.metric)):
             self._tables.setdefault(route.table, []).append((prefix(route.to), route))
 
     def lookup(self, to: int, source: int | None = None, dev: str | None = None) -> Route | None:
         """What `ip route get TO from SOURCE oif DEV` finds."""
+        if (to, source, dev) not in self._found:
+            self._found[to, source, dev] = self._walk(to, source, dev)
+        return self._found[to, source, dev]
+
+    def _walk(self, to: int, source: int | None, dev: str | None) -> Route | None:
         resume_at = 0
-        for rule in self._rules[family(to)]:
-            if rule.priority < resume_at or not self._matches(rule, to, source, dev) or rule.action == "nop":
+        for rule, from_here in self._rules_for(family(to), source, dev):
+            held = from_here and (rule.to is None or prefix(rule.to).holds(to))
+            if rule.priority < resume_at or held == rule.invert or rule.action == "nop":
                 continue
             if rule.action == "goto":
                 resume_at = rule.goto or 0
@@ -65,16 +73,21 @@ class Routing:
                     return True
         return False
 
-    def _matches(self, rule: Rule, to: int, source: int | None, dev: str | None) -> bool:
+    def _rules_for(self, version: int, source: int | None, dev: str | None) -> list[tuple[Rule, bool]]:
+        """The rules that may apply to traffic from here, each with whether it holds for that origin."""
+        if (version, source, dev) not in self._applying:
+            rules = ((rule, self._holds_for(rule, source, dev)) for rule in self._rules[version])
+            self._applying[version, source, dev] = [(rule, held) for rule, held in rules if held or rule.invert]
+        return self._applying[version, source, dev]
+
+    def _holds_for(self, rule: Rule, source: int | None, dev: str | None) -> bool:
         vrf = self._vrf_of.get(dev or "")
-        held = (
-            not rule.narrowed
-            and (rule.source is None or prefix(rule.source).length == 0 or prefix(rule.source).holds(source or 0))
-            and (rule.to is None or prefix(rule.to).holds(to))
+        return (
+            (rule.source is None or prefix(rule.source).holds(source or 0) or rule.source.endswith("/0"))
+            and not rule.narrowed
             and rule.iif in (None, "lo")
             and rule.oif in (None, dev, vrf and vrf.name)
         )
-        return held != rule.invert
 
     def _best(self, table: int | None, to: int, dev: str | None) -> Route | None:
         for subnet, route in self._tables.get(table or 0, ()):

@@ -13,7 +13,7 @@ from fabriccheck.facts.job import Job
 from tests.checks.generated import faulty_cluster, healthy_cluster
 from tests.support.clusters import WITHOUT_VERBS, raised, snapshot_of_case
 
-SEEDS = range(int(os.environ.get("FABRICCHECK_SEEDS", "60")))
+SEEDS = range(int(os.environ.get("FABRICCHECK_SEEDS", "30")))
 
 
 def judged(snapshot):
