@@ -8,7 +8,6 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 TARGETS = {1: 5, 90: 30}  # percent of NCCL's lines -> at most this many times grep's time
@@ -77,13 +76,12 @@ def _nccl(chance: random.Random) -> str:
 
 
 def _run(*command: str) -> tuple[float, float, bytes]:
-    """Seconds, peak megabytes and the output."""
-    start = time.perf_counter()
+    """Processor seconds, which a busy machine distorts less than the clock's; peak megabytes; and the output."""
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         assert process.stdout
         output = process.stdout.read()
         usage = os.wait4(process.pid, 0)[2]
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 10**6, output
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 10**6, output
 
 
 if __name__ == "__main__":
