@@ -97,7 +97,7 @@ def _finding(alike: list[Judged], group: str | None, personal: bool) -> Finding:
 def _evidence(faults: list[Fault], personal: bool) -> list[str]:
     """Examples from as many nodes as possible, then what holds for the finding as a whole."""
     turns: Counter[object] = Counter()
-    ranked = []
+    ranked: list[tuple[int, int, Fault]] = []
     for fault in faults:
         ranked.append((turns[fault.member, fault.only], len(ranked), fault))
         turns[fault.member, fault.only] += 1

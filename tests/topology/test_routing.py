@@ -15,35 +15,36 @@ from fabriccheck.topology.routing import Routing
 
 LINKS = """
 link set lo up
-link add eth_a type veth peer name eth_a2
-link add eth_b type veth peer name eth_b2
-addr add 10.2.0.1/24 dev eth_a
-addr add 10.2.1.1/24 dev eth_b
-link set eth_a up
-link set eth_a2 up
-link set eth_b up
-link set eth_b2 up
-route add default via 10.2.0.254 dev eth_a
+link add va type veth peer name va2
+link add vb type veth peer name vb2
+addr add 10.2.0.1/24 dev va
+addr add 10.2.1.1/24 dev vb
+link set va up
+link set va2 up
+link set vb up
+link set vb2 up
+route add default via 10.2.0.254 dev va
 """
 SETUPS = {
     "main only": "",
-    "source rules": "route add default via 10.2.1.254 dev eth_b table 7\nrule add from 10.2.1.1 table 7",
-    "oif rule": "route add 10.0.0.0/8 via 10.2.1.254 dev eth_b table 7\nrule add oif eth_b table 7",
-    "to rule": "route add default via 10.2.1.254 dev eth_b table 7\nrule add to 10.9.0.0/16 table 7",
-    "inverted": "route add default via 10.2.1.254 dev eth_b table 7\nrule add not from 10.2.0.1 table 7",
-    "marked": "route add default via 10.2.1.254 dev eth_b table 7\nrule add fwmark 5 table 7",
-    "metrics": "route add 10.0.0.0/8 via 10.2.1.253 dev eth_b metric 9\nroute add 10.0.0.0/8 via 10.2.1.254 dev eth_b metric 3",
+    "source rules": "route add default via 10.2.1.254 dev vb table 7\nrule add from 10.2.1.1 table 7",
+    "oif rule": "route add 10.0.0.0/8 via 10.2.1.254 dev vb table 7\nrule add oif vb table 7",
+    "to rule": "route add default via 10.2.1.254 dev vb table 7\nrule add to 10.9.0.0/16 table 7",
+    "inverted": "route add default via 10.2.1.254 dev vb table 7\nrule add not from 10.2.0.1 table 7",
+    "marked": "route add default via 10.2.1.254 dev vb table 7\nrule add fwmark 5 table 7",
+    "metrics": "route add 10.0.0.0/8 via 10.2.1.253 dev vb metric 9\n"
+    "route add 10.0.0.0/8 via 10.2.1.254 dev vb metric 3",
     "blackhole": "route add blackhole 10.9.0.0/16",
-    "throw": "route add default via 10.2.1.254 dev eth_b table 7\nroute add throw 10.9.0.0/16 table 7\nrule add table 7",
+    "throw": "route add default via 10.2.1.254 dev vb table 7\nroute add throw 10.9.0.0/16 table 7\nrule add table 7",
     "prohibit rule": "rule add to 10.9.0.0/16 prohibit",
-    "suppressed": "route add default via 10.2.1.254 dev eth_b table 7\nrule add pref 9 table 7\n"
+    "suppressed": "route add default via 10.2.1.254 dev vb table 7\nrule add pref 9 table 7\n"
     "rule add pref 8 table main suppress_prefixlength 0",
-    "goto": "route add default via 10.2.1.254 dev eth_b table 7\nrule add pref 9 table 7\n"
+    "goto": "route add default via 10.2.1.254 dev vb table 7\nrule add pref 9 table 7\n"
     "rule add pref 8 to 10.9.0.0/16 goto 32766",
 }
 QUESTIONS = [
     (to, *origin)
-    for to, origin in itertools.product(("10.9.0.5", "10.3.0.5"), (("10.2.0.1", "eth_a"), ("10.2.1.1", "eth_b")))
+    for to, origin in itertools.product(("10.9.0.5", "10.3.0.5"), (("10.2.0.1", "va"), ("10.2.1.1", "vb")))
 ]
 INSIDE = """
 import json, subprocess, sys
