@@ -21,7 +21,7 @@ def serving_ports(
     tree: PciTree, layout: Layout, ports: Sequence[tuple[Device, Port]], env: Mapping[str, str], release: Release
 ) -> dict[str, Net]:
     """By the GPU's PCI address."""
-    nets = _fused(ports, release >= releases.PORT_FUSION and bool(parameter(env, "NCCL_IB_MERGE_NICS", 1)))
+    nets = _fused(ports, release >= releases.PORT_FUSION and bool(parameter(env, "NCCL_IB_MERGE_NICS", 1, release)))
     if not nets:
         return {}
     merit = [[_merit(tree, layout, gpu.address, net) for net in nets] for gpu in tree.gpus]

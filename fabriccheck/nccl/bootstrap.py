@@ -9,7 +9,7 @@ from fabriccheck.facts.network import Link
 from fabriccheck.nccl import releases
 from fabriccheck.nccl.lists import parse_list
 from fabriccheck.nccl.releases import Release
-from fabriccheck.topology.addresses import Subnet, family, number, subnet_of
+from fabriccheck.topology.addresses import Subnet, family, is_link_local, number, subnet_of
 
 MOST_INTERFACES = 16
 
@@ -33,10 +33,10 @@ class Interface(NamedTuple):
 
 def bootstrap_interface(links: Sequence[Link], env: Mapping[str, str], release: Release) -> Interface | None:
     """None where NCCL finds none, which is fatal."""
+    root, scope = _root(env.get("NCCL_COMM_ID", ""))
+    if root or env.get("NCCL_COMM_ID") == "":  # a host's name can't be resolved here, and counts as no setting
+        return next((found for found in _interfaces(links) if _faces(found, root, scope, release)), None)
     usable = _usable(links, env, release)
-    root = number(env.get("NCCL_COMM_ID", "").rpartition(":")[0].strip("[]"))
-    if root:
-        return next((interface for interface in usable if interface.subnet.holds(root)), None)
     if len(env.get("NCCL_SOCKET_IFNAME", "")) > 1:
         searches = [env["NCCL_SOCKET_IFNAME"]]
     elif release >= releases.BOOTSTRAP_NEEDS_CARRIER:
@@ -51,9 +51,31 @@ def bootstrap_interface(links: Sequence[Link], env: Mapping[str, str], release: 
     return None
 
 
-def _usable(links: Sequence[Link], env: Mapping[str, str], release: Release) -> list[Interface]:
+def _root(comm_id: str) -> tuple[int, str]:
+    """The address and scope of "10.0.0.1:5000" or "[fe80::1%eth0]:5000"."""
+    host = comm_id[1:].partition("]")[0] if comm_id.startswith("[") else comm_id.partition(":")[0]
+    address, _, scope = host.partition("%")
+    return number(address), scope
+
+
+def _faces(interface: Interface, root: int, scope: str, release: Release) -> bool:
+    """Neither a carrier nor NCCL_SOCKET_FAMILY counts here."""
+    if not root or family(root) != family(interface.address):
+        return False
+    if family(root) == 6:
+        own_scope = interface.link.name if is_link_local(interface.address) else ""
+        return interface.subnet.holds(root) and scope == own_scope
+    inverted = releases.SUBNET_MATCH_INVERTED <= release < releases.SUBNET_MATCH_MENDED  # a bug of the 2.29 series
+    return interface.subnet.holds(root) != inverted
+
+
+def _interfaces(links: Sequence[Link]) -> list[Interface]:
     """In the order of getifaddrs: every IPv4 address, then every IPv6 one."""
+    found = (Interface(link, cidr) for link in links for cidr in link.addresses or ())
+    return sorted(found, key=lambda interface: ":" in interface.cidr)
+
+
+def _usable(links: Sequence[Link], env: Mapping[str, str], release: Release) -> list[Interface]:
     families = {"AF_INET": (4,), "AF_INET6": (6,)}.get(env.get("NCCL_SOCKET_FAMILY", ""), (4, 6))
     running = [link for link in links if link.running is not False or release < releases.BOOTSTRAP_NEEDS_CARRIER]
-    found = [Interface(link, cidr) for link in running for cidr in link.addresses or () if cidr != "::1/128"]
-    return [interface for version in families for interface in found if family(interface.address) == version]
+    return [found for found in _interfaces(running) if found.cidr != "::1/128" and family(found.address) in families]

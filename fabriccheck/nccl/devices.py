@@ -45,6 +45,6 @@ def select_ports(devices: Sequence[Device], env: Mapping[str, str], release: Rel
         for port in device.ports or ()
         if is_candidate(port) and names.selects(device.name, port.number)
     ][: most_ports(release)]
-    if release >= releases.PCI_ORDER and parameter(env, "NCCL_IB_DEVICE_PCI_ORDER", 1):
+    if release >= releases.PCI_ORDER and parameter(env, "NCCL_IB_DEVICE_PCI_ORDER", 1, release):
         ports.sort(key=lambda taken: bus_order(taken[0].pci or ""))
     return ports

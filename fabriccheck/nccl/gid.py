@@ -34,11 +34,11 @@ class Pick(msgspec.Struct, frozen=True):
 def pick_gid(port: Port, env: Mapping[str, str], release: Release) -> Pick:
     table = {gid.index: gid for gid in port.gids or ()}
     if port.link_layer == "InfiniBand" and release >= releases.INFINIBAND_IGNORES_INDEX:
-        index = parameter(env, "NCCL_IB_ROUTABLE_FLID_GID_INDEX", 1)
+        index = parameter(env, "NCCL_IB_ROUTABLE_FLID_GID_INDEX", 1, release)
         index = index if index in table and number(table[index].address) >> 80 & 0xFFFF else 0
         return Pick(index, table.get(index), "default")
     scans = release >= releases.GID_SCAN
-    index = parameter(env, "NCCL_IB_GID_INDEX", -1 if scans else 0)
+    index = parameter(env, "NCCL_IB_GID_INDEX", -1 if scans else 0, release)
     if index >= 0 or not scans:
         return Pick(index, table.get(index), "pinned" if env.get("NCCL_IB_GID_INDEX") else "default")
     return _scan(table, port.gid_slots or max(table, default=0) + 1, env, release)
@@ -49,23 +49,27 @@ def wanted_family(env: Mapping[str, str]) -> int:
 
 
 def address_range(text: str, version: int) -> Subnet | None:
-    """None where NCCL ignores the value, and so lets every address match."""
-    address, slash, length = text.partition("/")
-    bits, first = 32 if version == 4 else 128, number(address)
-    readable = (":" in address) == (version == 6) and (first or address == "::")
-    if not slash or not readable or not 0 <= atoi(length) <= bits:
+    """None where the value is no range. NCCL then lets every address match, or none if the length is negative."""
+    length, bits = _range_length(text, version), 32 if version == 4 else 128
+    if length is None or not 0 <= length <= bits:
         return None
-    return around(first, bits - atoi(length))
+    return around(number(text.partition("/")[0]), bits - length)
+
+
+def _range_length(text: str, version: int) -> int | None:
+    address, slash, length = text.partition("/")
+    readable = number(address) or (address.count("::") == 1 and not address.strip("0:"))  # nonsense is 0 as well
+    return atoi(length) if slash and readable and (":" in address) == (version == 6) else None
 
 
 def _scan(table: dict[int, Gid], slots: int, env: Mapping[str, str], release: Release) -> Pick:
-    wanted, roce = wanted_family(env), parameter(env, "NCCL_IB_ROCE_VERSION_NUM", 2)
+    wanted, roce = wanted_family(env), parameter(env, "NCCL_IB_ROCE_VERSION_NUM", 2, release)
     text = env.get("NCCL_IB_ADDR_RANGE", "")
     if text and "/" not in text and release < releases.BARE_RANGE_IGNORED:
         return Pick(0, None, "crashes")
     within = address_range(text, wanted)
     best, held = 0, number(table[0].address) if 0 in table else 0
-    for index, address in _slots(table, slots):
+    for index, address in () if (_range_length(text, wanted) or 0) < 0 else _slots(table, slots):
         if _family(address) != wanted or (within and not within.holds(address)):
             continue
         if _family(held) != wanted:  # taken with no look at its validity or version

@@ -25,7 +25,7 @@ def reach(env: Mapping[str, str], release: Release) -> Distance:
         return _NAMED_LEVELS[level]
     if level[:1].isdigit():
         return _NUMBERED_LEVELS[min(strtoll(level), len(_NUMBERED_LEVELS) - 1)]
-    c2c = parameter(env, "NCCL_NET_GDR_C2C", release >= releases.C2C_GPUDIRECT)
+    c2c = parameter(env, "NCCL_NET_GDR_C2C", release >= releases.C2C_GPUDIRECT, release)
     return Distance.P2C if c2c else Distance.PXB
 
 
@@ -33,7 +33,7 @@ def support(system: System, env: Mapping[str, str], release: Release, rccl: bool
     if _peer_memory_names(release, rccl) & set(system.peer_memory or ()):
         return "peer-memory"
     dmabuf = release >= releases.DMABUF and (bool(system.dmabuf_kernel) if rccl else _nvidia_dmabuf(system))
-    if dmabuf and parameter(env, "NCCL_DMABUF_ENABLE", not rccl):
+    if dmabuf and parameter(env, "NCCL_DMABUF_ENABLE", not rccl, release):
         return "dmabuf"
     if system.peer_memory is None or dmabuf is None:
         return "unknown"

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from enum import IntEnum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from fabriccheck.facts.vendors import GRACE_GPUS, NVIDIA
+from fabriccheck.facts.vendors import AMD, GRACE_GPUS, NVIDIA
 from fabriccheck.nccl.numbers import strtoll
+from fabriccheck.nccl.topology_file import Element, UnreadableError, parse
 from fabriccheck.topology.pci import PciTree, card_of
-
-if TYPE_CHECKING:
-    from xml.etree.ElementTree import Element
 
 DEFAULT_TOPOLOGY_FILE = "/var/run/nvidia-topologyd/virtualTopology.xml"
 DEEPEST_FILE = 16
@@ -73,24 +71,26 @@ class Layout:
         return Place(numa, _collapsed(switches[::-1]))
 
     def _read(self, text: str) -> None:
-        from xml.etree.ElementTree import ParseError, fromstring
-
-        if "<!ENTITY" in text:
-            self.file_problem = "it declares entities, which NCCL does not read"
-            return
         try:
-            for cpu in fromstring(text.strip()).findall("cpu"):
-                self._places.update(_file_places(cpu, strtoll(cpu.get("numaid", "-1")), []))
-        except (ParseError, ValueError) as error:
-            self.file_problem = f"it is not well-formed XML ({error})"
+            systems = parse(text).named("system")
+        except UnreadableError as error:
+            self.file_problem = str(error)
+            return
+        rccl = any(gpu.vendor == AMD for gpu in self._tree.gpus)  # it numbers its versions otherwise
+        if not rccl and any(strtoll(system.attributes.get("version", "")) != 1 for system in systems):
+            self.file_problem = 'NCCL reads only <system version="1">'
+            return
+        for cpu in systems[0].named("cpu") if systems else ():
+            self._places.update(_file_places(cpu, strtoll(cpu.attributes.get("numaid", "-1")), []))
 
 
 def _file_places(parent: Element, numa: int, above: list[Switch]) -> Iterator[tuple[str, Place]]:
-    for node in parent.findall("pci") if len(above) < DEEPEST_FILE else ():
-        address = node.get("busid", "").lower()
+    for node in parent.named("pci") if len(above) < DEEPEST_FILE else ():
+        address = node.attributes.get("busid", "").lower()
         yield address, Place(numa, _collapsed(above))
         names = ("vendor", "device", "subsystem_vendor", "subsystem_device")
-        yield from _file_places(node, numa, [*above, Switch(address, tuple(strtoll(node.get(n, "")) for n in names))])
+        identity = tuple(strtoll(node.attributes.get(name, "")) for name in names)
+        yield from _file_places(node, numa, [*above, Switch(address, identity)])
 
 
 def _collapsed(switches: list[Switch]) -> tuple[str, ...]:

@@ -20,11 +20,16 @@ BARE_RANGE_IGNORED = CONF_FILE = PEERMEM_MODULE = (2, 23, 4)
 UNREADABLE_TYPE_TOLERATED = (2, 26, 2)
 C2C_GPUDIRECT = (2, 27, 3)
 BOOTSTRAP_NEEDS_CARRIER = (2, 28, 3)
+SUBNET_MATCH_INVERTED = (2, 29, 2)
 PCI_ORDER = (2, 29, 7)
-CONF_DROPS_CR = (2, 30, 3)
+CONF_DROPS_CR = SUBNET_MATCH_MENDED = (2, 30, 3)
 RAIL_FIELDS = (2, 30, 7)
+# These two are known from NVIDIA's builds alone.
+TEXT_IS_NO_NUMBER = (2, 32, 3)
+PLAIN_DECIMALS = (2, 32, 6)
 
 # Each stands for the releases up to the next. With no release named, all of them are judged.
+# The changes of 2.32 are left out: they only soften the effect of a malformed number, which is reported as such.
 ALL = (
     THIRTY_TWO_PORTS,
     PORT_FUSION,
@@ -41,6 +46,7 @@ ALL = (
 _WRITTEN = re.compile(r"v?2\.(\d{1,3})(?:\.(\d{1,3})(?:-\d+)?(?:\+cuda[\d.]+)?)?(\+?)")
 _EARLIER = (EXACT_LISTS, PEERMEM_NAME_FIRST, DMABUF)
 _FIRST_OF_ITS_SERIES = {(2, 21): 5, (2, 22): 3, (2, 23): 4, (2, 26): 2, (2, 20): 3, (2, 27): 3, (2, 28): 3, (2, 13): 4}
+_FIRST_OF_ITS_SERIES |= {(2, 29): 2, (2, 30): 3, (2, 32): 3}
 
 
 def named(text: str | None) -> tuple[Release, ...]:
@@ -53,7 +59,7 @@ def named(text: str | None) -> tuple[Release, ...]:
     minor, patch, onward = int(parts[1]), parts[2], parts[3]
     first = (2, minor, max(int(patch or 0), _FIRST_OF_ITS_SERIES.get((2, minor), 0)))
     later = [step for step in (*_EARLIER, *ALL) if step > first and (onward or (not patch and step[1] == minor))]
-    return (first, *later)
+    return (first, *later, *[PLAIN_DECIMALS] * (first == TEXT_IS_NO_NUMBER and bool(onward or not patch)))
 
 
 def found(versions: Collection[str | None]) -> tuple[Release, ...]:

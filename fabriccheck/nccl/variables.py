@@ -97,5 +97,8 @@ def _misspelt(name: str) -> str | None:
     from difflib import get_close_matches
 
     stems = [known.removeprefix("NCCL_") for known in sorted(MODELLED)]
-    close = get_close_matches(name.removeprefix("NCCL_"), stems, n=1, cutoff=0.85)
+    stem = name.removeprefix("NCCL_")
+    if stem.endswith(("_DISABLE", "_ENABLE")):  # there are dozens, which differ by a letter or two of their first word
+        stems = [known for known in stems if known.partition("_")[0] == stem.partition("_")[0]]
+    close = get_close_matches(stem, stems, n=1, cutoff=0.85)
     return f"NCCL_{close[0]}" if close else None

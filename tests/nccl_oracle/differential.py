@@ -1,0 +1,161 @@
+"""Compare the NCCL model with real builds of NCCL, on seeded random hosts.
+
+    python -m tests.nccl_oracle.differential [--hosts N] [--first SEED] [RELEASE...]
+
+A case is one host under one release. The model is fed by the real probe, which surveys the host that NCCL sees.
+It needs gcc, libibverbs-dev, iproute2 and user namespaces. The exit code is 1 on any disagreement.
+"""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+import fabriccheck.probe.reading  # noqa: F401  (imported once here, not in each forked survey)
+from fabriccheck.fabric.cluster import Cluster
+from fabriccheck.fabric.plan import make_plan
+from fabriccheck.facts.job import Job
+from fabriccheck.facts.node import Facts, Node
+from fabriccheck.nccl import releases
+from fabriccheck.probe.survey import survey
+from tests.nccl_oracle.hosts import random_host
+from tests.nccl_oracle.referee import CRASHED, SECONDS, Referee, forked
+from tests.nccl_oracle.stage import become, build_fake_verbs
+from tests.support.nccl_wheels import libnccl
+
+RELEASES = ["2.18.3", "2.20.5", "2.21.5", "2.22.3", "2.23.4", "2.26.2", "2.28.9"]
+RELEASES += ["2.29.7", "2.30.3", "2.30.7", "2.31.2", "2.32.3", "2.32.7"]
+GIDS_READ_AT_START = (2, 31, 2)  # from then on, one port's failure ends the transport before it lists any
+NAMESPACES = ["unshare", "--map-root-user", "--mount", "--net"]
+CHECKOUT = Path(__file__).parents[2]
+
+
+def compare(versions, seeds):
+    """The tally of what was compared, and the disagreements."""
+    libraries = {version: str(libnccl(version)) for version in versions}
+    with tempfile.TemporaryDirectory() as folder:
+        build_fake_verbs(Path(folder))
+        order = json.dumps([libraries, seeds.start, seeds.stop, folder])
+        program = f"from {__spec__.name} import serve; import sys, json; serve(*json.loads(sys.argv[1]))"
+        env = {"PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin", "LD_LIBRARY_PATH": folder}
+        command = [*NAMESPACES, sys.executable, "-c", program, order]
+        output = subprocess.run(command, cwd=CHECKOUT, env=env, stdout=subprocess.PIPE, check=True).stdout
+    tally, disagreements = json.loads(output)
+    return Counter(tally), disagreements
+
+
+def serve(libraries, first, stop, folder):
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    referees = {version: Referee(path) for version, path in libraries.items()}
+    root = Path(folder) / "host"
+    root.mkdir()
+    tally, disagreements = Counter(), []
+    for seed in range(first, stop):
+        output, status = forked(partial(judge_host, seed, root, referees))
+        assert status == 0, f"seed {seed}: {output}"
+        counts, found = json.loads(output)
+        tally.update(counts)
+        disagreements += found
+    print(json.dumps([tally, disagreements]))
+
+
+def judge_host(seed, root, referees):
+    host = random_host(seed)
+    become(host, root)
+    facts = msgspec.convert(survey({"root": str(root), "env": host.env, "skip": ["qos"], "seconds": SECONDS}), Facts)
+    (member,) = Cluster([Node("host", facts=facts)], Job(env=host.env)).members
+    tally, disagreements = Counter(), []
+    for version, referee in referees.items():
+        (release,) = releases.named(version)
+        plan = make_plan(member, member.job_env, release)
+        tally["cases"] += 1
+        if host.devices:
+            differences = port_differences(plan, release, referee.connections(host.env), tally)
+        else:
+            differences = bootstrap_differences(plan, referee.bootstrap(host.env), tally)
+        disagreements += [f"seed {seed}, NCCL {version}: {difference}; with {plan.env}" for difference in differences]
+    print(json.dumps([tally, disagreements]))
+
+
+def bootstrap_differences(plan, real, tally):
+    modelled = plan.bootstrap and (plan.bootstrap.link.name, plan.bootstrap.text)
+    tally["bootstrap: found" if real else "bootstrap: none"] += 1
+    if modelled != real:
+        yield f"it bootstraps over {real}, the model over {modelled}"
+
+
+def port_differences(plan, release, connections, tally):
+    nics = {nic.id: nic for nic in plan.picks}
+    taken = [port for connection in connections for port in connection.ports]
+    order = list if len(taken) == len(connections) else sorted  # fusion moves a card's ports together
+    tally["port lists"] += 1
+    if release >= GIDS_READ_AT_START and any(map(ends_nccl, plan.picks.items())):
+        nics = {}
+    if order(taken) != order(nics):
+        yield f"it takes {taken}, the model {list(nics)}"
+        return
+    for connection in connections:
+        picks = {nics[port]: plan.picks[nics[port]] for port in connection.ports}
+        if connection.picks == CRASHED:  # the ports after the crash were not reached
+            tally["crashes"] += 1
+            if not any(pick.how == "crashes" for pick in picks.values()):
+                yield f"it crashes on {connection.ports}, the model picks {list(picks.values())}"
+            return
+        if any(is_undefined(nic.port, pick, release) for nic, pick in picks.items()):
+            tally["set aside"] += len(picks)
+        elif not agree(picks, connection.picks):
+            yield f"on {connection.ports} it picks {connection.picks}, the model {list(picks.values())}"
+        else:
+            tally.update(f"picks: {pick.how}" for pick in picks.values())
+
+
+def is_undefined(port, pick, release):
+    """From 2.26.2, NCCL compares an uninitialised version while its best GID so far has a type that can't be read."""
+    return (
+        release >= releases.UNREADABLE_TYPE_TOLERATED
+        and pick.how == "scanned"
+        and any(
+            gid.version is None and gid.index <= pick.index and not gid.address.startswith("fe80::")
+            for gid in port.gids
+        )
+    )
+
+
+def ends_nccl(chosen):
+    """An index beyond the table does so too. The model gives it as an empty slot, which is an error of its own."""
+    nic, pick = chosen
+    return pick.fatal or not 0 <= pick.index < nic.port.gid_slots
+
+
+def agree(picks, real):
+    """Releases that read no GID on InfiniBand can't mind which it is."""
+    if real is None:
+        return any(map(ends_nccl, picks.items()))
+    return all(
+        (nic.kind == "InfiniBand" and real[nic.id] == -1) or (not pick.fatal and pick.index == real[nic.id])
+        for nic, pick in picks.items()
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("releases", nargs="*", default=RELEASES, metavar="RELEASE")
+    parser.add_argument("--hosts", type=int, default=500)
+    parser.add_argument("--first", type=int, default=0, metavar="SEED")
+    options = parser.parse_args()
+    tally, disagreements = compare(options.releases, range(options.first, options.first + options.hosts))
+    print(*disagreements, *(f"{count:7} {what}" for what, count in sorted(tally.items())), sep="\n")
+    print(f"{len(disagreements):7} disagreements")
+    return bool(disagreements)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
