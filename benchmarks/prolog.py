@@ -37,7 +37,7 @@ def race(work: str, rounds: int) -> dict[str, dict[str, float]]:
         "task-prolog.sh": [str(CHECKOUT / "slurm/task-prolog.sh")],
     }
     run = partial(subprocess.run, env=env, capture_output=True, check=True)
-    said = run(commands["prolog"]).stderr
+    said = run([*commands["prolog"], "--timeout", "120"]).stderr  # this run compiles the bytecode
     if b"not checked" not in said or b"baseline" in said or not os.path.exists("/run/fabriccheck/settings"):
         raise RuntimeError(f"the prolog did not judge the node: {said!r}")
     laps = [{name: timed(partial(run, words)) for name, words in commands.items()} for _ in range(rounds + 1)][1:]
@@ -56,7 +56,9 @@ def measure(rounds: int = 30) -> dict[str, dict[str, float]]:
     with fleet.started(machines.cluster(2)) as nodes:
         nodes.run([PROGRAM, "baseline", "-i", "hosts.yaml", "-o", "baseline.json"], check=True)
         script = f"import json, benchmarks.prolog as b; print(json.dumps(b.race({str(nodes.work)!r}, {rounds})))"
-        done = nodes.run([sys.executable, "-c", script], "gpu01", env={"PYTHONPATH": str(CHECKOUT)}, check=True)
+        done = nodes.run([sys.executable, "-c", script], "gpu01", env={"PYTHONPATH": str(CHECKOUT)})
+        if done.returncode:
+            raise RuntimeError(done.stderr)
         return json.loads(done.stdout)
 
 

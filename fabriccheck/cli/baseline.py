@@ -27,7 +27,8 @@ def baseline(
 ) -> None:
     """Record what each node should look like, for the prolog.
 
-    It writes nothing, and exits 1 or 3 as `run` does, if the run has an error or is incomplete.
+    It writes nothing, and exits 1 or 3 as `run` does, if the run is incomplete or has an error that no
+    setting mends.
 
     \b
     Examples:

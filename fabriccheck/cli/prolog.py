@@ -6,6 +6,7 @@ import argparse
 import gc
 import os
 import signal
+import sys
 from contextlib import suppress
 from functools import partial
 
@@ -66,6 +67,8 @@ def _run(options: Options) -> bool:
     signal.signal(signal.SIGTERM, partial(_abandon, "it was told to stop"))
     signal.setitimer(signal.ITIMER_REAL, options.timeout)
     with looking(options) as look:
+        # msgspec does without this module, but takes it if it is installed, for half the time of Python's start.
+        sys.modules.setdefault("typing_extensions", None)  # type: ignore[arg-type]
         from fabriccheck.slurm.prolog import run_prolog
 
         return run_prolog(options, look)
@@ -83,7 +86,6 @@ def _parser() -> _Parser:
     parser = _Parser("fabriccheck prolog", description=ABOUT, formatter_class=layout, allow_abbrev=False)
     option, switch = parser.add_argument, partial(parser.add_argument, action="store_true")
     many = partial(parser.add_argument, action="extend", metavar="GLOB", type=lambda text: text.split(","))
-    parser.set_defaults(drain=[], skip=[], env=[])
     option("--baseline", metavar="FILE", help="What this node should look like, from `fabriccheck baseline`.")
     many("--drain", help="Drain for errors of these checks whose remedy is on this node. Repeatable.")
     option("--fail-on", choices=("error", "warning"), help="The least severity that drains (default: error).")

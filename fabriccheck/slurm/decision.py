@@ -12,6 +12,7 @@ from fabriccheck.audit.result import Report
 from fabriccheck.checks.catalog import matches
 from fabriccheck.checks.findings import RANK, Finding
 from fabriccheck.slurm.examination import Examination
+from fabriccheck.slurm.judging import own_faults
 from fabriccheck.slurm.options import Options, slurm_job, slurm_node, why_job_is_spared
 from fabriccheck.slurm.reasons import checks_in, reason_for
 
@@ -42,7 +43,7 @@ def decide(examination: Examination, options: Options) -> Decision:
 
 def _drainable(report: Report, options: Options) -> list[Finding]:
     least = RANK["warning" if options.fail_on == "warning" else "error"]
-    own = [finding for finding in report.findings if finding.remedy == "node" and RANK[finding.severity] >= least]
+    own = [finding for finding in own_faults(report) if RANK[finding.severity] >= least]
     return [found for found in own if matches(found.check, options.drain) and not matches(found.check, NEVER_DRAINS)]
 
 
@@ -80,7 +81,7 @@ def _resume(examination: Examination, options: Options) -> Decision:
 
     reason = state_of(name).reason
     checks = checks_in(reason)
-    if not checks or not _mended(examination.report, checks, (*options.skip, *NEVER_RESUMES)):
+    if not checks or not _mended(examination.report, checks, (*examination.skip, *NEVER_RESUMES)):
         return Decision()
     time.sleep(options.recheck)
     if _mended(examination.look_again(), checks, ()) and resume(name, reason):

@@ -16,8 +16,10 @@ SETTLING = 1.1
 def drain(name: str, reason: str, limit: str, *, exit_only: bool) -> str | None:
     """Give why the node stays in service, or None if it is out. Raises SlurmError, and then has drained nothing."""
     own = state_of(name)
-    if own.reason or "DRAIN" in own.state:
+    if any(flag.startswith(("DRAIN", "DOWN", "FAIL")) for flag in own.state.split("+")):
         return None  # it is out already, and its Reason stands
+    if own.reason:  # as before a planned reboot; a drain under that Reason would escape the limit
+        return f"the node has another's Reason ({own.reason})"
     cluster = _cluster()
     allowed = allowance(limit, sum(node.has_gpus or not own.has_gpus for node in cluster))
     full = f"fabriccheck has drained as many nodes as --drain-limit {limit} allows"

@@ -26,16 +26,16 @@ class Examination:
     def __init__(self, options: Options, look: Look) -> None:
         releases.named(options.nccl_version)
         self._options = options
-        self._skip = (*options.skip, *["verbs.provider"] * (not options.verbs))
         baseline = load_baseline(options.baseline) if options.baseline is not None else None
         self._facts = _facts(look)
         own = baseline and baseline.type_of(node_names(), self._facts)
         self.recorded = own is not None
         self._kind = _as_asked(own or (baseline and baseline.likest(self._facts)) or NodeType(), options)
+        self.skip = (*options.skip, *self._kind.skip, *["verbs.provider"] * (not options.verbs))
         self._state = _state(options)
         self._earlier: EarlierCounters | None = self._state.earlier_counters(self._facts) if self._state else None
-        self.processes = look.processes()
-        self.report = _with_processes(self._judge(self._facts, self._kind), self.processes, self._skip)
+        self._processes = look.processes()
+        self.report = _with_processes(self._judge(self._facts, self._kind), self._processes, self.skip)
 
     def look_again(self) -> Report:
         """A node that is not recorded may lack parts of its like by design, which is no reason to drain it."""
@@ -56,9 +56,11 @@ class Examination:
 
     def _judge(self, facts: Facts, kind: NodeType) -> Report:
         # Root's ~/.nccl.conf is not the job's, and a user's own must never be able to drain a node.
-        context = replace(facts.context, home=None, memlock=self.processes.get("slurmd_memlock", facts.context.memlock))
+        context = replace(
+            facts.context, home=None, memlock=self._processes.get("slurmd_memlock", facts.context.memlock)
+        )
         node = Node(node_names()[0], facts=replace(facts, context=context), earlier=self._earlier)
-        return judge_alone(node, kind, self._skip, by_position=self.recorded)
+        return judge_alone(node, kind, self.skip, by_position=self.recorded)
 
 
 def _facts(look: Look) -> Facts:

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from fabriccheck.audit.auditor import audit
 from fabriccheck.audit.result import Policy, Report
+from fabriccheck.checks.catalog import CHECKS
+from fabriccheck.checks.findings import Finding
 from fabriccheck.fabric.cluster import Cluster
 from fabriccheck.facts.job import TOP_LEVEL, Expectation, Job
 from fabriccheck.facts.node import Node
@@ -31,8 +33,8 @@ def judge_alone(node: Node, kind: NodeType, skip: Sequence[str] = (), *, by_posi
         env[HCA] = "=" + ",".join(fabric)
     expected = Expectation((), fabric, len(kind.ports) or None, len(kind.gpus) or None, kind.gbps, kind.firmware)
     job = Job(kind.nccl_version, env, (expected,), kind.waivers)
-    report = audit(Snapshot([replace(node, groups=())], {TOP_LEVEL: job}), Policy((*skip, *kind.skip)))
-    return report if places is None else with_drift(report, kind, places, (*skip, *kind.skip))
+    report = audit(Snapshot([replace(node, groups=())], {TOP_LEVEL: job}), Policy(tuple(skip)))
+    return report if places is None else with_drift(report, kind, places, skip)
 
 
 def settings_for_jobs(report: Report) -> dict[str, str]:
@@ -40,6 +42,13 @@ def settings_for_jobs(report: Report) -> dict[str, str]:
     given, (node,) = report.snapshot.jobs[TOP_LEVEL].env, report.snapshot.nodes
     kept = {name: value for name, value in given.items() if name not in report.settings.unset}
     return kept | report.settings.of_node(node.name) | {name: kept[name] for name in CLUSTER_WIDE if name in kept}
+
+
+def own_faults(report: Report) -> list[Finding]:
+    """Those whose remedy is on the node. That no setting mends a fault is sure only where the release is known."""
+    sure = report.snapshot.jobs[TOP_LEVEL].nccl_version is not None
+    by_settings = [id for id, check in CHECKS.items() if check.remedy == "settings" and not sure]
+    return [finding for finding in report.findings if finding.remedy == "node" and finding.check not in by_settings]
 
 
 def _same_numbering(node: Node, kind: NodeType) -> bool:

@@ -13,8 +13,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fabriccheck.probe.kernel import Record, Report
 
-PROCESS_SECONDS = 1.0
-
 
 class Look:
     def __init__(self, options: Options) -> None:
@@ -22,7 +20,7 @@ class Look:
         request = {"skip": _needless_areas(options), "seconds": seconds}
         self._survey, self._processes = Task(_survey, request), Task(_processes)
         now = time.monotonic()
-        self.pools = Pool([self._survey], now + seconds + 0.5), Pool([self._processes], now + PROCESS_SECONDS)
+        self.pools = Pool([self._survey], now + seconds + 0.5), Pool([self._processes], now + seconds / 2)
 
     def facts(self) -> Record:
         self.pools[0].finish()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 
 STATE_FOLDER = "/run/fabriccheck"
 _GPU_VARIABLES = ("SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
@@ -13,7 +12,6 @@ class Options:
     """A plain class, since the node is being read before msgspec has loaded."""
 
     baseline: str | None = None
-    drain: Sequence[str] = ()
     fail_on = "error"
     drain_limit = "10%"
     kill_switch = "/etc/fabriccheck/no-drain"
@@ -22,13 +20,16 @@ class Options:
     resume = False
     exit_only = False
     nccl_version: str | None = None
-    env: Sequence[tuple[str, str]] = ()
-    skip: Sequence[str] = ()
     verbs = False
     timeout = 15.0
     state_dir: str | None = None
     format = "text"
     output: str | None = None
+
+    def __init__(self) -> None:
+        self.drain: list[str] = []
+        self.skip: list[str] = []
+        self.env: list[tuple[str, str]] = []
 
 
 def slurm_node() -> str | None:

@@ -26,8 +26,13 @@ COUNTING = ("port.missing", "gpu.missing")
 
 
 def audit_for_recording(snapshot: Snapshot, skip: tuple[str, ...]) -> Report:
+    """An error that the recommended settings mend fails nothing here, since those are what is recorded."""
     required = tuple(id for id in COUNTING if not matches(id, (*skip, *snapshot.skipped)))
-    return audit(snapshot, Policy(skip, required))
+    report = audit(snapshot, Policy(skip, required))
+    if report.verdict != "fail" or any(f.severity == "error" and not f.mended_by_settings for f in report.findings):
+        return report
+    whole = not report.unmet and all(node.facts for node in snapshot.nodes)
+    return replace(report, verdict="warn" if whole else "incomplete")
 
 
 def record(report: Report, skip: tuple[str, ...], earlier: Baseline | None = None) -> Baseline:
@@ -61,7 +66,8 @@ def losses(snapshot: Snapshot, baseline: Baseline) -> Iterator[Finding]:
     """What nodes lack against their record. A run on a few has no peers to show it."""
     for node in snapshot.nodes:
         if node.facts:
-            findings = judge_alone(node, _recorded_type(node, baseline), snapshot.skipped).findings
+            kind = _recorded_type(node, baseline)
+            findings = judge_alone(node, kind, (*snapshot.skipped, *kind.skip)).findings
             yield from (finding for finding in findings if finding.check in (*COUNTING, "port.down", "port.rate"))
 
 

@@ -1,0 +1,113 @@
+import json
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from fabriccheck.errors import InputError
+from fabriccheck.facts.storage import save_snapshot
+from fabriccheck.slurm.baseline import load_baseline
+from fabriccheck.slurm.judging import judge_alone
+from tests.support.clusters import node_of, raised, snapshot_of
+from tests.support.command import fabriccheck
+from tests.support.machines import cluster, server
+
+SAMPLE = Path(__file__).with_name("samples") / "format-1.json"
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "baseline.json"
+
+
+@pytest.fixture
+def baseline(path):
+    def run(nodes, *words):
+        save_snapshot(snapshot_of(nodes, None) if isinstance(nodes, list) else nodes, str(path.with_name("facts")))
+        return fabriccheck("baseline", "--from", path.with_name("facts"), "--skip", "verbs.*", "-o", path, *words)
+
+    return run
+
+
+def test_like_nodes_are_one_small_type_without_any_card_s_identity(baseline, path):
+    done = baseline(cluster(100))
+    assert (done.returncode, done.stderr) == (0, f"fabriccheck: {path} holds 100 nodes of 1 type\n")
+    assert path.stat().st_size < 4096
+    assert "966d" not in path.read_text() and "28.39" not in path.read_text()
+
+
+def test_a_faulty_or_incomplete_run_is_refused_unless_forced(baseline, path):
+    path.write_text("the old one")
+    nodes = cluster(3)
+    nodes[2].reachable = False
+    assert baseline(nodes).returncode == 3
+    nodes[1].nics[0].up = False
+    done = baseline(nodes)
+    assert done.returncode == 1 and "port.down" in done.stderr and "--force" in done.stderr
+    assert path.read_text() == "the old one"
+    done = baseline(nodes, "--force")
+    assert done.returncode == 0 and "for want of facts: gpu03" in done.stderr
+    assert set(load_baseline(str(path)).by_node()) == {"gpu01", "gpu02"}
+
+
+def test_a_node_whose_pci_tree_was_not_read_makes_the_run_incomplete(baseline, path):
+    snapshot = snapshot_of(cluster(2))
+    snapshot.nodes[1] = replace(snapshot.nodes[1], facts=replace(snapshot.nodes[1].facts, pci=None))
+    assert baseline(snapshot).returncode == 3
+    assert not path.exists()
+
+
+def test_an_update_keeps_the_other_nodes_and_the_cluster_s_settings(baseline, path):
+    nodes = cluster(4)
+    for nic in (nic for node in nodes for nic in node.nics):
+        nic.gateway = None
+    assert baseline(nodes[:3], "--nccl-version", "2.18").returncode == 0
+    before = load_baseline(str(path)).by_node()
+    for nic in nodes[0].nics:
+        nic.shift_gids(4)
+    assert baseline(nodes[:1], "--update").returncode == baseline(nodes[3:], "--update").returncode == 0
+    after = load_baseline(str(path)).by_node()
+    assert after["gpu02"] == after["gpu04"] == before["gpu02"]
+    assert dict(after["gpu01"].settings) == dict(before["gpu01"].settings) | {"NCCL_IB_GID_INDEX": "5"}
+    assert dict(after["gpu01"].settings)["NCCL_CROSS_NIC"] == "0"
+
+
+def test_an_update_does_not_quietly_record_a_loss(baseline, path):
+    nodes = cluster(2)
+    baseline(nodes)
+    nodes[0].pci.remove(nodes[0].gpus.pop())
+    done = baseline(nodes[:1], "--update")
+    assert done.returncode == 1 and "gpu.missing: gpu01: 7 GPUs" in done.stderr
+    assert baseline(nodes[:1], "--update", "--force").returncode == 0
+    assert len(load_baseline(str(path)).by_node()["gpu01"].gpus) == 7
+
+
+def test_a_node_is_found_by_its_host_name_and_not_if_it_is_another_machine(baseline, path):
+    snapshot = snapshot_of(cluster(2))
+    baseline(replace(snapshot, nodes=[replace(node, name=f"192.0.2.{n}") for n, node in enumerate(snapshot.nodes)]))
+    recorded, other = load_baseline(str(path)), server(1, rails=4)
+    other.product = "GX-4"
+    assert recorded.type_of(["gpu01"], snapshot.nodes[0].facts) is not None
+    assert recorded.type_of(["gpu01"], node_of(other).facts) is recorded.likest(node_of(other).facts) is None
+
+
+def test_the_first_format_stays_readable():
+    node = node_of(server(1, rails=2))
+    kind = load_baseline(str(SAMPLE)).type_of(["gpu01"], node.facts)
+    assert [port.at for port in kind.ports] == ["0000:14:00.0", "0000:2c:00.0"]
+    assert raised(judge_alone(node, kind, kind.skip)) == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "is no baseline"),
+        (SAMPLE.read_text()[:300], "is no baseline"),
+        ('{"schema_version": 1}', "is no baseline"),
+        (json.dumps({"fabriccheck_baseline": 2, "types": 7}), "is of format 2"),
+    ],
+)
+def test_what_is_no_baseline_of_ours_is_refused(path, text, words):
+    path.write_text(text)
+    with pytest.raises(InputError, match=words):
+        load_baseline(str(path))

@@ -1,0 +1,231 @@
+"""The whole prolog on nodes of a fleet, outside Slurm or with a scripted scontrol."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+from fabriccheck.slurm.control import NodeState, node_states
+from fabriccheck.slurm.draining import allowance
+from fabriccheck.slurm.options import why_job_is_spared
+from tests.slurm.cluster import wait_until
+from tests.support import fleet, machines
+from tests.support.command import fabriccheck
+
+JOB = {"SLURMD_NODENAME": "gpu02", "SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "2", "SLURM_JOB_GPUS": "0"}
+DOWN = "fabriccheck: mlx5_1 down (port.down)"
+SCONTROL = """#!/bin/sh
+echo "$*" >>calls
+case $* in
+"show node gpu"*) cat own ;;
+"show node") cat cluster ;;
+esac
+"""
+
+
+@pytest.fixture(scope="module")
+def nodes():
+    """gpu01 is healthy, gpu02 has a port down, and gpu03 is a smaller one that the baseline lacks."""
+    if not fleet.available():
+        pytest.skip("needs root, sshd and iproute2")
+    with fleet.started([*machines.cluster(2, rails=4), machines.server(3, rails=2)]) as running:
+        running.run("fabriccheck baseline -i hosts.yaml -w gpu01,gpu02 --timeout 200 -o baseline.json", check=True)
+        port(running, "gpu02", "state").write_text("1: DOWN\n")
+        yield running
+
+
+def port(nodes, node, file):
+    return nodes.outside(f"{node}/sys/class/infiniband/mlx5_1/ports/1/{file}")
+
+
+def prolog(nodes, node, words="", env=None, before=""):
+    command = f"cd {nodes.work}; {before} fabriccheck prolog --timeout 200 --recheck 0 {words}"
+    done = nodes.run(command, node, env=env or {})
+    assert ("internal error" in done.stderr) == ("broken" in before)  # such a run exits 0 too
+    return done
+
+
+def under_slurm(nodes, words, own="", others=(), scontrol=SCONTROL, env=JOB):
+    """Gives the exit code and scontrol's updates, in a cluster of twenty."""
+    blocks = [f"NodeName=n{n} Arch=x86_64\n   State=IDLE\n   {line}\n" for n, line in enumerate([*others, *[""] * 20])]
+    files = {"own": f"NodeName=gpu02\n   {own}\n", "cluster": "".join(blocks[:20]), "calls": "", "scontrol": scontrol}
+    for name, text in files.items():
+        nodes.outside(name).write_text(text)
+    nodes.outside("scontrol").chmod(0o755)
+    done = prolog(nodes, env["SLURMD_NODENAME"], words, env, before="PATH=$PWD:$PATH")
+    return done.returncode, [line for line in nodes.outside("calls").read_text().splitlines() if "update" in line]
+
+
+def test_by_default_it_only_reports(nodes):
+    done = prolog(nodes, "gpu02")
+    assert (done.returncode, done.stdout) == (0, "")
+    assert "gpu02: error port.down" in done.stderr
+
+
+def test_outside_slurm_it_gives_its_code_and_reason(nodes):
+    done = prolog(nodes, "gpu02", "--baseline baseline.json --drain 'port.*' --format json")
+    assert done.returncode == 10 and done.stderr.endswith(f"drain: {DOWN}\n")
+    assert json.loads(done.stdout)["prolog"]["decision"] == {"action": "drain", "reason": DOWN, "spared_because": None}
+    assert prolog(nodes, "gpu02", "--drain 'gpu.*'").returncode == 0
+
+
+def test_a_healthy_node_stays_whatever_may_drain(nodes):
+    done = prolog(nodes, "gpu01", "--baseline baseline.json --drain '*' --fail-on warning --verbs")
+    assert done.returncode == 0 and "warning verbs.provider" in done.stderr
+
+
+def test_an_unknown_node_is_compared_with_its_like_but_not_drained_for_it(nodes):
+    done = prolog(nodes, "gpu03", "--baseline baseline.json --drain '*'")
+    assert done.returncode == 0 and "not in the baseline" in done.stderr and "2 GPUs, expected 4" in done.stderr
+
+
+def test_the_kill_switch_stops_it(nodes):
+    done = prolog(nodes, "gpu02", "--drain '*' --kill-switch hosts.yaml")
+    assert done.returncode == 0 and "hosts.yaml exists" in done.stderr
+
+
+def test_a_fault_that_is_gone_at_the_second_look_drains_nothing(nodes):
+    command = f"{sys.executable} -m fabriccheck prolog --timeout 200 --recheck 3 --drain port.down".split()
+    port(nodes, "gpu01", "state").write_text("1: DOWN\n")
+    with subprocess.Popen([*nodes.enter("gpu01"), *command], stderr=subprocess.PIPE, text=True) as process:
+        first = process.stderr.readline()
+        port(nodes, "gpu01", "state").write_text("4: ACTIVE\n")
+        assert "error port.down" in first and "second look" in process.stderr.read()
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize("words", ["--baseline nowhere", "--baseline hosts.yaml", "--baseline fifo --timeout 1"])
+def test_an_unreadable_or_hung_baseline_drains_nothing(nodes, words):
+    done = prolog(nodes, "gpu02", f"--drain '*' {words}", before="test -p fifo || mkfifo fifo;")
+    assert done.returncode == 0 and "nothing is drained" in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("words", ["--drian *", "--drain", "--timeout nan", "--drain-limit half", "-e X"])
+def test_bad_usage_exits_0(words):
+    done = fabriccheck("prolog", *words.split())
+    assert done.returncode == 0 and "prolog --help" in done.stderr
+
+
+def test_an_error_of_its_own_exits_0(nodes):
+    nodes.outside("broken").mkdir()
+    nodes.outside("broken/msgspec.py").write_text("1 / 0\n")
+    done = prolog(nodes, "gpu02", "--drain '*'", before="PYTHONPATH=broken")
+    assert done.returncode == 0 and "internal error: ZeroDivisionError" in done.stderr
+
+
+def test_it_needs_no_path_and_no_open_streams_and_logs_to_syslog(nodes):
+    script = f"""import socket, subprocess, os
+with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as log:
+    log.bind("/dev/log")
+    command = "exec {sys.executable} -m fabriccheck prolog --timeout 200 --recheck 0 --drain port.down <&- >&- 2>&-"
+    print(subprocess.run(command, shell=True, env={{}}).returncode, log.recv(4096, socket.MSG_DONTWAIT).decode())
+os.unlink("/dev/log")"""
+    said = nodes.run([sys.executable, "-c", script], "gpu02").stdout
+    assert said.startswith("10 <27>") and "gpu02: error port.down" in said
+
+
+def test_counters_are_judged_by_their_growth_since_the_last_run(nodes):
+    told = []
+    for count in (3, 3, 5, 5):
+        port(nodes, "gpu01", "counters/link_downed").write_text(f"{count}\n")
+        told.append("link_downed +2" in prolog(nodes, "gpu01", "--state-dir growth").stderr)
+    assert told == [False, False, True, False]
+
+
+def test_state_is_for_root_alone_to_write(nodes):
+    prolog(nodes, "gpu01", "--state-dir tight", before="umask 0;")
+    modes = [nodes.outside(path).stat().st_mode & 0o777 for path in ("tight", "tight/settings", "tight/counters.json")]
+    assert modes == [0o755, 0o644, 0o644]
+    done = prolog(nodes, "gpu01", "--state-dir loose", before="mkdir -m 777 loose;")
+    assert "only this user" in done.stderr and os.listdir(nodes.outside("loose")) == []
+
+
+def test_it_loads_no_heavy_library(nodes):
+    done = prolog(nodes, "gpu01", "--baseline baseline.json", {"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "msgspec" in loaded
+    assert not loaded & {"typer", "rich", "yaml", "ClusterShell", "psutil", "subprocess", "inspect", "shutil"}
+
+
+def test_it_sets_the_reason_through_scontrol(nodes):
+    others = ["Reason=a new disk [root@2025-01-01T00:00:00]"] * 9 + [f"Reason={DOWN} [root@2025-01-01T00:00:00]"]
+    update = f"update nodename=gpu02 state=drain reason={DOWN}"
+    assert under_slurm(nodes, "--drain port.down", others=others) == (10, [update])
+    assert under_slurm(nodes, "--drain port.down --exit-only") == (10, [])
+
+
+def test_it_stops_at_the_limit_which_counts_what_nhc_drained_for_it(nodes):
+    assert under_slurm(nodes, "--drain port.down", others=[f"Reason={DOWN}", f"Reason=NHC: {DOWN}"]) == (0, [])
+
+
+def test_another_s_reason_stands(nodes):
+    assert under_slurm(nodes, "--drain port.down", own="State=MIXED+DRAIN\n   Reason=a new disk") == (10, [])
+    # Slurm would drain this one for exit code 10, under a Reason that the limit does not count.
+    assert under_slurm(nodes, "--drain port.down", own="State=MIXED+REBOOT_REQUESTED\n   Reason=a kernel") == (0, [])
+
+
+def test_it_drains_nothing_where_slurm_cannot_say_how_much_is_drained(nodes):
+    assert under_slurm(nodes, "--drain port.down", scontrol="#!/bin/sh\nexit 1\n") == (0, [])
+
+
+@pytest.mark.parametrize(
+    ("reason", "resumes"),
+    [(DOWN, True), ("a new disk", False), ("fabriccheck: fault on mlx5_1 (qos.mismatch)", False)],
+)
+def test_it_resumes_only_for_a_reason_of_its_own_that_it_could_check(nodes, reason, resumes):
+    _, updates = under_slurm(nodes, "--resume", own=f"Reason={reason}", env={"SLURMD_NODENAME": "gpu01"})
+    assert updates == ["update nodename=gpu01 state=undrain"] * resumes
+
+
+@contextmanager
+def process_on(nodes, node, setup, name):
+    """cat under another name, until the block ends."""
+    script = f"cd {nodes.work}; ln -s /bin/cat {name}; {setup}; exec ./{name}"
+    with subprocess.Popen([*nodes.enter(node), "sh", "-c", script], stdin=subprocess.PIPE) as process:
+        wait_until(lambda: name in nodes.run("cat /proc/[0-9]*/comm").stdout.split())
+        yield process
+
+
+def test_it_reports_slurmd_s_memlock_and_leftover_processes(nodes):
+    device = "exec 7</dev/infiniband/uverbs1"
+    with (
+        process_on(nodes, "gpu01", "ulimit -l 64", "slurmd"),
+        process_on(nodes, "gpu01", f"{device}; export SLURM_JOB_ID=5", "trainer"),
+        process_on(nodes, "gpu01", device, "storaged"),
+    ):
+        done = prolog(nodes, "gpu01", "--drain '*' --fail-on warning")
+    assert done.returncode == 0
+    assert "is 64 KiB in slurmd" in done.stderr
+    assert "trainer (pid" in done.stderr and "job 5) holds uverbs1" in done.stderr and "storaged" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("env", "why"),
+    [
+        ({}, None),
+        (JOB, None),
+        (JOB | {"SLURM_JOB_NUM_NODES": "1"}, "the job has one node"),
+        (JOB | {"SLURM_JOB_NUM_NODES": "1", "SLURM_HET_JOB_ID": "6"}, None),
+        (JOB | {"SLURM_JOB_GPUS": "", "CUDA_VISIBLE_DEVICES": "NoDevFiles"}, "the job has no GPUs"),
+        (JOB | {"SLURM_JOB_NUM_NODES": "", "SLURM_NODELIST": "gpu-a-07"}, "the job has one node"),
+        (JOB | {"SLURM_JOB_NUM_NODES": "", "SLURM_NODELIST": "gpu[07-08]"}, None),
+    ],
+)
+def test_which_jobs_are_spared(monkeypatch, env, why):
+    monkeypatch.setattr(os, "environ", env)
+    assert why_job_is_spared() == why
+
+
+def test_scontrol_s_text_and_the_limit():
+    text = (
+        "NodeName=a Arch=x86_64\n   Gres=gpu:h100:8(S:0-1)\n   State=IDLE+DRAIN ThreadsPerCore=1\n"
+        "   Reason=rack [3] moves [root@2025-03-01T10:00:00]\n   Comment=NodeName=x\n\nNodeName=b\n   Gres=(null)\n"
+    )
+    assert node_states(text) == [
+        NodeState("a", "IDLE+DRAIN", "rack [3] moves", "2025-03-01T10:00:00", True),
+        ("b", "", "", "", False),
+    ]
+    assert [allowance(limit, 30) for limit in ("10%", "0.5%", "0%", "7", "0")] == [3, 1, 0, 7, 0]
