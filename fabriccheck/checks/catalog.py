@@ -9,7 +9,7 @@ from importlib import import_module
 from fabriccheck.checks.base import REGISTRY, Check
 from fabriccheck.errors import InputError
 
-AREAS = ("gid", "vendor", "hca", "rail", "pcie", "gpu", "port", "counters", "net", "qos", "verbs", "nccl")
+AREAS = ("gid", "vendor", "hca", "rail", "pcie", "gpu", "port", "counters", "net", "qos", "verbs", "nccl", "active")
 
 for _area in AREAS:
     import_module(f"fabriccheck.checks.{_area}")

@@ -49,8 +49,12 @@ def read_verbs(_report: "Report", devices: str) -> "Record":
     return {"verbs": verbs, "mtus": mtus or {}}
 
 
-def ask_pyverbs(ports: "dict[str, list[int]]", refusals: "list[str]") -> "Mtus | None":
+def add_distribution_packages() -> None:
     sys.path.extend(folder for folder in DISTRIBUTION_PACKAGES if os.path.isdir(folder + "/pyverbs"))
+
+
+def ask_pyverbs(ports: "dict[str, list[int]]", refusals: "list[str]") -> "Mtus | None":
+    add_distribution_packages()
     try:
         from pyverbs.device import Context, get_device_list
 
