@@ -4,6 +4,7 @@ Run as root from the checkout: python -m benchmarks.prolog
 
 The node is a written /sys with real netlink, in namespaces of its own. The prolog has a hook's variables, a baseline
 and compiled bytecode, as an installed one has. The contenders take turns, and each figure is a median.
+prolog.sh detaches the checker, so its CPU time is that of the wrapper alone.
 """
 
 from __future__ import annotations

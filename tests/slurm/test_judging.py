@@ -173,10 +173,8 @@ def test_renumbered_buses_are_no_fault_but_a_loss_still_shows():
 
 def test_the_dead_second_port_of_one_pci_function_stays_unused():
     def with_second_ports(node):
-        devices = [
-            replace(d, ports=(*d.ports, replace(d.ports[0], number=2, state="DOWN", physical="Disabled", netdev=None, gids=())))
-            for d in node.facts.devices
-        ]  # fmt: skip
+        dead = {"number": 2, "state": "DOWN", "physical": "Disabled", "netdev": None, "gids": ()}
+        devices = [replace(d, ports=(*d.ports, replace(d.ports[0], **dead))) for d in node.facts.devices]
         return replace(node, facts=replace(node.facts, devices=tuple(devices)))
 
     snapshot = snapshot_of(cluster(2))

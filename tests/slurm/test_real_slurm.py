@@ -238,7 +238,7 @@ def test_the_sbatch_example_stops_for_bad_nodes_and_else_runs_with_the_settings(
 
 
 def test_a_partition_names_the_hosts(slurm):
-    ssh = f"--transport ssh --transport-arg=-i{slurm.work}/key --transport-arg=-oUserKnownHostsFile={slurm.work}/known_hosts"
+    ssh = "--transport ssh --transport-arg=-i../key --transport-arg=-oUserKnownHostsFile=../known_hosts"
     report = json.loads(slurm.run(f"{RUN} --partition pair {ssh}").stdout)
     assert report["nodes"] == {"gpu01": {"status": "ok"}, "gpu02": {"status": "ok"}}
     done = slurm.run("fabriccheck run --partition pear")
