@@ -6,25 +6,12 @@ from collections.abc import Iterator, Sequence
 from statistics import median_low
 from typing import NamedTuple
 
+from fabriccheck.checks.active import GAPS, SYMPTOMS
 from fabriccheck.fabric.member import Member
 from fabriccheck.facts.active import Attempt, PortResults
 from fabriccheck.facts.node import Node
 from fabriccheck.report.html.pool import Pool
 
-SYMPTOMS = {
-    "refused": "could not connect",
-    "silent": "lost even a small message",
-    "large": "lost a multi-packet message",
-    "corrupt": "delivered other data than was sent",
-}
-GAPS = {
-    "no-tool": "the node has neither pyverbs nor perftest",
-    "no-partner": "it has no partner",
-    "lost": "the node was lost during the test",
-    "interrupted": "the run was interrupted",
-    "unsupported": "its kind is not supported",
-    "busy": "the node was busy",
-}
 ORDER = ("error", "unknown", "ok")
 SLOWEST_SHOWN = 5
 
@@ -88,13 +75,13 @@ def _all_results(nodes: Sequence[Node]) -> Iterator[tuple[Node, PortResults]]:
 def _outcomes(results: PortResults, in_full: bool = False) -> Iterator[Outcome]:
     for attempt in results.attempts:
         if not (failure := attempt.failure):
-            yield Outcome("ok", "passed", _settings(attempt))
+            yield Outcome("ok", "passes", _settings(attempt))
             continue
-        particulars = f", with {failure.partner.peer} {failure.partner.port}: {failure.detail}"
-        yield Outcome("error", SYMPTOMS[failure.symptom] + particulars * in_full, _settings(attempt))
+        partner = f"{failure.partner.peer} {failure.partner.port} ({failure.detail})" if in_full else "a peer"
+        yield Outcome("error", f"{SYMPTOMS[failure.symptom]} {partner}", _settings(attempt))
     if gap := results.untested:
         detail = f" ({gap.detail})" if gap.detail and in_full else ""
-        yield Outcome("unknown", f"not tested: {GAPS.get(gap.gap, 'the test could not run')}{detail}")
+        yield Outcome("unknown", f"not tested: {GAPS[gap.gap][0]}{detail}")
 
 
 def _settings(attempt: Attempt) -> str:

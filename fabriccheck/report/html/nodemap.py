@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fabriccheck.audit.result import JobView, Report
@@ -24,35 +24,57 @@ Marks = list[tuple[int, list[str]]]  # a node's findings by number, each with it
 
 def map_data(report: Report) -> dict[str, Any]:
     """assets/base.js unpacks this."""
-    findings = [*report.findings, *report.waived]
-    marks: dict[str, Marks] = {}
-    for index, finding in enumerate(findings):
-        for name, places in finding.where.items():
-            marks.setdefault(name, []).append((index, places))
-    blind: dict[str, dict[str, None]] = {}
-    for entry in report.unchecked:
-        for name in entry.nodes:
-            blind.setdefault(name, {})[entry.check] = None
     pool = Pool()
-    trees = Trees(pool, findings)
-    rows = [
-        row
-        for job in report.jobs
-        for member in job.cluster.members
-        for row in _rows(job, member, marks, blind, pool, trees)
-    ]
+    rows = _Rows(report, pool)
     silent = [node for node in report.snapshot.nodes if node.facts is None]
     return {
-        "findings": [_finding(finding, waived=index >= len(report.findings)) for index, finding in enumerate(findings)],
+        "findings": [_finding(f, f.severity) for f in report.findings] + [_finding(f, "waived") for f in report.waived],
         "rails": _rails([nic for job in report.jobs for nic in job.cluster.fabric_nics()]),
-        "nodes": rows,
+        "nodes": [row for job in report.jobs for likes in job.cluster.likes for row in rows.of_likes(job, likes)],
         "silent": [[printable(node.name), pool.add([node.status, node.detail, node.fix])] for node in silent],
         "pool": pool.items,
     }
 
 
-def _finding(finding: Finding, waived: bool) -> object:
-    state = "waived" if waived else finding.severity
+class _Rows:
+    def __init__(self, report: Report, pool: Pool) -> None:
+        findings = [*report.findings, *report.waived]
+        self._pool = pool
+        self._trees = Trees(pool, findings)
+        self._marks: dict[str, Marks] = {}
+        for index, finding in enumerate(findings):
+            for name, places in finding.where.items():
+                self._marks.setdefault(name, []).append((index, places))
+        self._unchecked: dict[str, dict[str, None]] = {}
+        for entry in report.unchecked:
+            for name in entry.nodes:
+                self._unchecked.setdefault(name, {})[entry.check] = None
+
+    def of_likes(self, job: JobView, likes: list[Member]) -> Iterator[list[object]]:
+        rails = max(len(member.fabric) for member in likes)
+        for member in likes:
+            system = member.facts.system
+            shape = {
+                "group": job.group,
+                "about": [system.product, system.kernel and f"Linux {system.kernel}", f"judged for {job.releases}"],
+                "ports": [self._pool.add(_port(job, nic)) for nic in member.nics],
+                "rails": rails,
+            }
+            yield from self._of_twins(member, self._pool.add(shape))
+
+    def _of_twins(self, member: Member, shape: int) -> Iterator[list[object]]:
+        touching = [_places_of(nic) for nic in member.nics]
+        placed: dict[str, tuple[int, int]] = {}  # twins mostly have the same marks
+        for node in member.nodes:
+            marks = self._marks.get(node.name, [])
+            if (key := repr(marks)) not in placed:
+                placed[key] = self._pool.add(_on_ports(marks, touching)), self._trees.of(member, marks)
+            unchecked = self._pool.add(list(self._unchecked.get(node.name, ())))
+            row: list[object] = [printable(node.name), shape, *placed[key], unchecked, _addresses(member, node)]
+            yield [*row, port_results(member, node, self._pool)] if node.active else row
+
+
+def _finding(finding: Finding, state: str) -> object:
     return visible({"check": finding.check, "state": state, "summary": finding.summary})
 
 
@@ -66,31 +88,6 @@ def _rails(nics: Sequence[Nic]) -> list[str]:
     leaders = {slot: tally.most_common(1)[0] for slot, tally in tallies.items()}
     usual = {slot: rail for slot, (rail, count) in leaders.items() if 2 * count > tallies[slot].total()}
     return [usual.get(slot, "") for slot in range(max(tallies, default=-1) + 1)]
-
-
-def _rows(
-    job: JobView, member: Member, marks: dict[str, Marks], blind: dict[str, dict[str, None]], pool: Pool, trees: Trees
-) -> list[object]:
-    system = member.facts.system
-    slots = {nic.slot for like in member.likes[:8] for nic in like.fabric} | {nic.slot for nic in member.fabric}
-    shape = {
-        "group": job.group,
-        "about": [system.product, system.kernel and f"Linux {system.kernel}", f"judged for {job.releases}"],
-        "ports": [pool.add(_port(job, nic)) for nic in member.nics],
-        "rails": len(slots - {None}),
-    }
-    shape_number = pool.add(shape)
-    touching = [_places_of(nic) for nic in member.nics]
-    placed: dict[str, list[int]] = {}  # twins mostly have the same marks
-    rows: list[object] = []
-    for node in member.nodes:
-        own = marks.get(node.name, [])
-        if (key := repr(own)) not in placed:
-            placed[key] = [pool.add(_on_ports(own, touching)), trees.of(member, own)]
-        unchecked = pool.add(list(blind.get(node.name, ())))
-        row = [printable(node.name), shape_number, *placed[key], unchecked, _addresses(member, node)]
-        rows.append([*row, port_results(member, node, pool)] if node.active else row)
-    return rows
 
 
 def _places_of(nic: Nic) -> set[str | None]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from base64 import b64encode
 from collections import Counter
+from functools import cache
 from hashlib import sha256
 from importlib.resources import files
 from shlex import quote
@@ -46,7 +47,7 @@ def render_html(report: Report) -> str:
     style = _asset("page.css")
     script = "\n".join(map(_asset, SCRIPTS))
     template = _environment().get_template("page.html")
-    return template.render(
+    page = template.render(
         report=report,
         version=__version__,
         policy=f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; img-src data:; "
@@ -65,8 +66,11 @@ def render_html(report: Report) -> str:
         outcomes=outcomes(report.snapshot.nodes),
         rates=rate_spread(report.snapshot.nodes),
     )
+    # ASCII outlasts any locale and any ticket system. The style and the scripts must be ASCII by themselves.
+    return page.encode("ascii", "xmlcharrefreplace").decode()
 
 
+@cache
 def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader(PACKAGE),
@@ -88,7 +92,7 @@ def _visible(value: Any) -> Any:
 
 
 def _asset(name: str) -> str:
-    return (files(PACKAGE) / "assets" / name).read_text(encoding="utf-8")
+    return (files(PACKAGE) / "assets" / name).read_text(encoding="ascii")
 
 
 def _digest(text: str) -> str:

@@ -7,7 +7,7 @@ const pooled = (number) => data.pool[number];
 const WORST_FIRST = ["error", "warning", "unknown", "waived", "info", "ok", "idle"];
 const STATE_WORDS = {
   error: "error", warning: "warning", unknown: "not all known", waived: "waived", info: "note",
-  ok: "no fault", idle: "not in use",
+  ok: "no fault", idle: "off the fabric",
 };
 
 function element(tag, attributes, ...children) {

@@ -69,7 +69,7 @@ function gidTable(port, addresses) {
 
 function measurements(outcomes, gbps) {
   const lines = pooled(outcomes).map(([state, text, settings]) =>
-    element("li", {}, symbol(state), ` Active test: ${text} `, element("span", { class: "quiet" }, settings)),
+    element("li", {}, symbol(state), ` Active test: ${text} `, settings && element("span", { class: "quiet" }, `with ${settings}`)),
   );
   return element("ul", { class: "marks" }, lines, gbps !== null && element("li", {}, `Measured ${gbps} Gb/s`));
 }

@@ -46,7 +46,7 @@ function drawMap(matches) {
   byId("detail").replaceChildren(element("p", { class: "quiet" }, "No node matches."));
   addRows();
   const first = map.body.rows[0];
-  if (first) choose(first.querySelector("td .error, td .warning") ?? first.querySelector("button"));
+  if (first) choose(["td .error", "td .warning", "button"].map((kind) => first.querySelector(kind)).find(Boolean));
 }
 
 function addRows() {

@@ -29,7 +29,8 @@ function treeCard(type, variants) {
   for (const [tree, names] of variants) {
     const first = [...names].sort(byName).slice(0, 3);
     const more = names.size > first.length ? ` and ${(names.size - first.length).toLocaleString("en")} more` : "";
-    chooser.append(element("option", { value: tree }, [first.join(", ") + more, ...pooled(tree).marks].join(" · ")));
+    const marks = marked(tree) ? ` (${pooled(tree).marks.join(", ")})` : "";
+    chooser.append(element("option", { value: tree }, first.join(", ") + more + marks));
     treeChoosers.set(tree, chooser);
   }
   draw();
