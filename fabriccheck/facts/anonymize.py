@@ -192,9 +192,7 @@ class _Records:
         return replace(attempt, failure=failure)
 
     def _untested(self, untested: Untested) -> Untested:
-        """Where a node was lost, the detail is that of its connection."""
-        detail = untested.detail and (NO_DETAIL if untested.gap == "lost" else self._names.text(untested.detail))
-        return replace(untested, detail=detail)
+        return replace(untested, detail=untested.detail and self._names.text(untested.detail))
 
     def _peer(self, other: PeerPort) -> PeerPort:
         return replace(other, peer=self._names.host(other.peer), port=self._name(other.port))

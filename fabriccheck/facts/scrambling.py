@@ -8,7 +8,7 @@ The first of the others always is, so that no address stands for itself.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from hashlib import blake2s
 from socket import AF_INET, AF_INET6, inet_ntop, inet_pton
@@ -35,6 +35,7 @@ class Scrambler:
         self._key = os.urandom(32)
         self._trees = {4: _Tree(os.urandom(32)), 16: _Tree(os.urandom(32))}
         self._hardware = _Tree(os.urandom(32))
+        self._hardware.fixed.update(range(1, 256))  # all of the first byte, which holds the flags
         for tree, prefix in self._prefixes([*CLASSES, *CLASSES_V6, *UNCHANGED]):
             tree.fixed.update(prefix >> shift for shift in range(1, prefix.bit_length()))
         for tree, prefix in self._prefixes(subnets):
@@ -72,7 +73,7 @@ class Scrambler:
     def digest(self, text: str) -> bytes:
         return blake2s(text.encode(errors="replace"), key=self._key).digest()
 
-    def _prefixes(self, subnets: Iterable[str]) -> Iterable[tuple[_Tree, int]]:
+    def _prefixes(self, subnets: Iterable[str]) -> Iterator[tuple[_Tree, int]]:
         for text in subnets:
             address, _, length = text.partition("/")
             if raw := packed(address):
