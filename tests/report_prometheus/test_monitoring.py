@@ -1,0 +1,85 @@
+"""The files of monitoring/, before Prometheus's and systemd's own tools."""
+
+import configparser
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from fabriccheck.report.prometheus import render_prometheus
+from tests.report_prometheus.test_metrics import series, troubled
+from tests.support.clusters import report_of
+from tests.support.command import fabriccheck
+from tests.support.machines import cluster
+
+MONITORING = Path(__file__).parents[2] / "monitoring"
+RULES = MONITORING / "alerts.yaml"
+
+
+def tool(name, *words, **options):
+    if not shutil.which(name):
+        pytest.skip(f"{name} is not installed")
+    done = subprocess.run([name, *map(str, words)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_promtool_accepts_the_metrics():
+    nodes = troubled()
+    nodes[0].name = 'a"\\\nb'
+    tool("promtool", "check", "metrics", input=render_prometheus(report_of(nodes)))
+
+
+def test_the_rules_use_only_metrics_that_exist():
+    written = {key[0] for key in series(render_prometheus(report_of(troubled())))}
+    assert set(re.findall(r"fabriccheck_(\w+)", RULES.read_text())) <= written
+
+
+@pytest.mark.parametrize(
+    ("nodes", "minute", "firing"),
+    [
+        (cluster, 30, []),
+        (troubled, 5, ["FabricError"]),
+        (troubled, 30, ["FabricError", "FabricWarning", "FabricNodesWithoutFacts"]),
+        (cluster, 70, ["FabricCheckStale"]),
+        (None, 70, ["FabricCheckAbsent"]),
+    ],
+)
+def test_the_alerts_fire_on_real_output(tmp_path, nodes, minute, firing):
+    """The clock of promtool's tests starts at 0. These clusters' QoS can't be read, which is an alert of its own."""
+    text = re.sub(r"(?m)^(\w+_timestamp_seconds) .*", r"\1 0", render_prometheus(report_of(nodes()))) if nodes else ""
+    samples = [line.rpartition(" ") for line in text.splitlines() if not line.startswith("#")]
+    expected = [*firing, *["FabricChecksBlind"] * (bool(nodes) and minute >= 20)]
+    question = {
+        "expr": 'group by (alertname) (ALERTS{alertstate="firing"})',
+        "eval_time": f"{minute}m",
+        "exp_samples": [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in expected],
+    }
+    inputs = [{"series": name, "values": f"{value}+0x80"} for name, _, value in samples]
+    plan = {
+        "rule_files": [str(RULES)],
+        "tests": [{"interval": "1m", "input_series": inputs, "promql_expr_test": [question]}],
+    }
+    (tmp_path / "plan.yaml").write_text(yaml.safe_dump(plan))
+    tool("promtool", "test", "rules", tmp_path / "plan.yaml")
+
+
+def test_systemd_accepts_the_units(tmp_path):
+    units = [tmp_path / f"fabriccheck.{kind}" for kind in ("service", "timer")]
+    for unit in units:
+        unit.write_text((MONITORING / unit.name).read_text().replace("/usr/local/bin/fabriccheck", sys.executable))
+    tool("systemd-analyze", "verify", *units)
+
+
+def test_the_services_command_works_and_a_failing_cluster_does_not_fail_it(tmp_path):
+    unit = configparser.ConfigParser()
+    unit.read_string((MONITORING / "fabriccheck.service").read_text().replace("\\\n", ""))
+    words = shlex.split(unit["Service"]["ExecStart"])[1:]
+    words[words.index("-i") : words.index("-i") + 2] = ["--demo"]
+    words[words.index("-o") + 1] = tmp_path / "fabriccheck.prom"
+    assert str(fabriccheck(*words).returncode) in unit["Service"]["SuccessExitStatus"].split()
+    assert series((tmp_path / "fabriccheck.prom").read_text())["verdict", "fail"] == 1
