@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Hashable, Iterator
+from itertools import islice
 from statistics import median_high
 
 from fabriccheck.active.locate import LOOK_AHEAD
@@ -15,8 +16,9 @@ MESSAGE = 65536
 SECONDS = 4  # perftest leaves out the first and the last
 ROUNDS = 5
 SLOW_READINGS = 2  # a port is slow only if it is so this often
+FEW = 4  # among so few ports, one slow one can be in every pair
 
-Reading = tuple[float, Port]  # Gb/s, and with whom
+Readings = dict[Port, list[tuple[float, Port]]]  # Gb/s, and with whom
 
 
 def like_of(port: Port) -> Hashable:
@@ -25,13 +27,15 @@ def like_of(port: Port) -> Hashable:
 
 def rates(ports: list[Port]) -> Plan[dict[Port, Rate | Untested]]:
     """Of like ports, whatever their rail. A port is in one trial at a time."""
-    readings: dict[Port, list[Reading]] = {port: [] for port in ports}
+    readings: Readings = {port: [] for port in ports}
     gaps: dict[Port, Untested] = {}
     rails: dict[int, list[Port]] = {}
     for port in ports:
         rails.setdefault(port.rail, []).append(port)
     for _ in range(ROUNDS):
-        fast = _fast(readings)
+        # Slow ports pull their partners down, and with them the median, until those are measured again.
+        best = _best(readings)
+        fast = _reaching(best, max(best.values(), default=0))
         trials = [trial for rail in rails.values() for trial in _matching(rail, readings, fast, gaps)]
         if not trials:
             break
@@ -44,50 +48,44 @@ def rates(ports: list[Port]) -> Plan[dict[Port, Rate | Untested]]:
             else:
                 detail = f"at line rate, {outcome.detail}" if isinstance(outcome, Failed) else "perftest gave no rate"
                 gaps |= dict.fromkeys((trial.one, trial.other), Untested("trouble", detail))
-    median, fast = _median(readings), _fast(readings)
-    found: dict[Port, Rate | Untested] = {}
-    for port, own in readings.items():
-        if own:
-            gbps, partner = max(own, key=lambda reading: (reading[1] in fast, reading[0]))
-            found[port] = Rate(_best(own) if port in fast else gbps, median, partner.as_peer(), partner in fast)
-        else:
-            found[port] = gaps.get(port, Untested("no-partner"))
-    return found
+    return {port: gaps.get(port, Untested("no-partner")) for port in ports} | dict(_rates(readings))
 
 
-def _best(own: list[Reading]) -> float:
-    return max(gbps for gbps, _ in own)
+def _rates(readings: Readings) -> Iterator[tuple[Port, Rate]]:
+    best = _best(readings)
+    median = median_high(best.values() or [0])
+    usual = _reaching(best, median)
+    for port, gbps in best.items():
+        _, partner = max(readings[port], key=lambda reading: (reading[1] in usual, reading[0]))
+        yield port, Rate(round(gbps, 6), round(median, 6), partner.as_peer(), partner in usual)
 
 
-def _median(readings: dict[Port, list[Reading]]) -> float:
-    return median_high([_best(own) for own in readings.values() if own] or [0.0])
+def _best(readings: Readings) -> dict[Port, float]:
+    return {port: max(gbps for gbps, _ in own) for port, own in readings.items() if own}
 
 
-def _fast(readings: dict[Port, list[Reading]]) -> set[Port]:
-    floor = SLOW_BELOW * _median(readings)
-    return {port for port, own in readings.items() if own and _best(own) >= floor}
+def _reaching(best: dict[Port, float], standard: float) -> set[Port]:
+    return {port for port, gbps in best.items() if gbps >= SLOW_BELOW * standard}
 
 
-def _matching(
-    rail: list[Port], readings: dict[Port, list[Reading]], fast: set[Port], gaps: dict[Port, Untested]
-) -> Iterator[Trial]:
+def _matching(rail: list[Port], readings: Readings, fast: set[Port], gaps: dict[Port, Untested]) -> Iterator[Trial]:
     """Each port in doubt with a fast one, or failing that with another, preferably one that it has not met."""
-
-    def settled(port: Port) -> bool:
-        own = readings[port]
-        return port in fast or sum(partner in fast for _, partner in own) >= SLOW_READINGS
-
     present = [port for port in rail if port not in gaps or gaps[port].gap != "lost"]
-    doubted = deque(sorted((p for p in present if not settled(p)), key=lambda p: (p in gaps, len(readings[p]))))
-    good = deque(port for port in present if port in fast)
+    met = {port: [partner for _, partner in readings[port]] for port in present}
+    partners_needed = min(2, len(present) - 1) if len(readings) <= FEW else 1
+    good = deque(port for port in present if port in fast and len(set(met[port])) >= partners_needed)
+    slow = {port for port in present if port not in fast and sum(p in fast for p in met[port]) >= SLOW_READINGS}
+    settled = {*good, *slow}
+    doubted = deque(sorted((p for p in present if p not in settled), key=lambda p: (p in gaps, len(met[p]))))
     while doubted:
         port = doubted.popleft()
-        met = [partner for _, partner in readings[port]]
-        for pool in (good, doubted):
-            near = (pool[place] for place in range(min(len(pool), LOOK_AHEAD)))
-            free = [other for other in near if other.node != port.node and met.count(other) < SLOW_READINGS]
-            if free:
-                partner = min(free, key=met.count)
-                pool.remove(partner)
-                yield Trial(port, partner, size=MESSAGE, duration=SECONDS)
-                break
+        free = [
+            (met[port].count(other), pool is doubted, other, pool)
+            for pool in (good, doubted)
+            for other in islice(pool, LOOK_AHEAD)
+            if other.node != port.node and met[port].count(other) < SLOW_READINGS
+        ]
+        if free:
+            *_, partner, pool = min(free, key=lambda choice: choice[:2])
+            pool.remove(partner)
+            yield Trial(port, partner, size=MESSAGE, duration=SECONDS)

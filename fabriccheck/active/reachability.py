@@ -33,6 +33,7 @@ def reachability(ports: list[Port], *, exhaustive: bool) -> Plan[Fates]:
     crossers = [port for port in ports if fates[port] is None and port.setting.cross_nic != 0]
     fits = _crossing()
     crossed = yield from locate(crossers, across(crossers, fits), fits)
+    fates |= {port: reason for port, reason in crossed.untested.items() if reason.gap == "trouble"}
     fates |= yield from _failures(crossed.cases, {})
     return fates
 

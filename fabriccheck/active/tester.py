@@ -18,6 +18,7 @@ from fabriccheck.audit.auditor import audit
 from fabriccheck.audit.result import JobView, Policy
 from fabriccheck.collect.fanout import Fleet
 from fabriccheck.errors import InputError
+from fabriccheck.fabric.member import Nic
 from fabriccheck.fabric.plan import stage
 from fabriccheck.facts.active import ActiveResults, Attempt, Failure, PortResults, Rate, Untested
 from fabriccheck.facts.snapshot import Snapshot
@@ -59,6 +60,7 @@ class _Test:
         self._attempts: dict[tuple[str, str], list[Attempt]] = {}
         self._untested: dict[tuple[str, str], Untested] = {}
         self._rates: dict[tuple[str, str], Rate | Untested] = {}
+        self._finished = False
 
     def run(self, *, exhaustive: bool, bandwidth: bool) -> None:
         found = self._exchange.call("tools", {name: {} for nic in self._nics for name in nic.member.names}, _Tools)
@@ -66,6 +68,7 @@ class _Test:
         working = self._exchange.follow(together([self._job(job, exhaustive) for job in self._jobs]))
         if bandwidth:
             self._measure(working)
+        self._finished = True
 
     def _job(self, job: JobView, exhaustive: bool) -> Plan[list[Port]]:
         """Each distinct set of settings is tried once. Returns the ports that work, with settings that do."""
@@ -127,18 +130,20 @@ class _Test:
         ports: dict[str, dict[str, PortResults]] = {}
         for nic in self._nics:
             for name in nic.member.names:
-                key = name, nic.id
-                attempts = tuple(self._attempts.get(key, ()))
-                untested = self._untested.get(key) or (None if attempts else self._why_not(name))
-                if not is_testable(nic):
-                    untested = Untested("unsupported", nic.kind)
-                rate = self._rates.get(key)
-                if rate is None and any(attempt.failure is None for attempt in attempts[:1]):
-                    rate = self._why_not(name) if bandwidth else Untested("not-asked")
-                measured, unrated = (rate, None) if isinstance(rate, Rate) else (None, rate)
-                ports.setdefault(name, {})[nic.id] = PortResults(nic.id, attempts, untested, measured, unrated)
+                ports.setdefault(name, {})[nic.id] = self._port_results(name, nic, bandwidth)
         best = {name: tools[0] for name, tools in self._tools.items() if tools}
         return {name: ActiveResults(best.get(name), tuple(own.values())) for name, own in ports.items()}
 
-    def _why_not(self, node: str) -> Untested:
-        return self._exchange.lost.get(node) or Untested("no-tool" if self._tools.get(node) == () else "interrupted")
+    def _port_results(self, node: str, nic: Nic, bandwidth: bool) -> PortResults:
+        key = node, nic.id
+        untested = self._left_out(node, nic) or self._untested.get(key)
+        rate = self._rates.get(key) or untested or (None if bandwidth else Untested("not-asked"))
+        measured, unrated = (rate, None) if isinstance(rate, Rate) else (None, rate)
+        return PortResults(nic.id, tuple(self._attempts.get(key, ())), untested, measured, unrated)
+
+    def _left_out(self, node: str, nic: Nic) -> Untested | None:
+        if not is_testable(nic):
+            return Untested("unsupported", nic.kind)
+        if self._tools.get(node) == ():
+            return Untested("no-tool")
+        return self._exchange.lost.get(node) or (None if self._finished else Untested("interrupted"))

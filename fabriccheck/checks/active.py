@@ -88,12 +88,11 @@ def slow(cluster: Cluster) -> Said:
     port is slow if, with partners that are not, it stays below 70% of the median of the same cards on like nodes.
     """
     for nic, node, results in _ports(cluster):
-        rate = results and results.rate
-        if gap := results and (results.unrated or (not results.attempts and results.untested)):
-            yield _blind(nic, node, NO_PERFTEST if gap.gap == "no-tool" else _explain(gap))
-        elif results is None:
+        if results is None:
             yield _blind(nic, node, NOT_MEASURED)
-        elif rate and rate.gbps < SLOW_BELOW * rate.median:
+        elif unrated := results.unrated:
+            yield _blind(nic, node, NO_PERFTEST if unrated.gap == "no-tool" else _explain(unrated))
+        elif (rate := results.rate) and rate.gbps < SLOW_BELOW * rate.median:
             summary = "A port moves data more slowly than its like, which holds back the whole job"
             yield Fault(
                 nic.member,
@@ -130,9 +129,10 @@ def _judge(scene: Scene, *, of_mtu: bool) -> Said:
     rails = _Rails(scene.cluster)
     for nic, node, results in _ports(scene.cluster):
         own = attempt_with(results, settings[nic], scene.releases[-1]) if results else None
-        if results is None or own is None:
-            yield _blind(nic, node, _explain(results.untested) if results and results.untested else NOT_MEASURED)
-        elif own.failure:
+        untested = results.untested if results else None
+        if own is None or (untested and untested.gap != "no-partner"):
+            yield _blind(nic, node, _explain(untested) if untested else NOT_MEASURED)
+        if results and own and own.failure:
             advised = recommended_attempt(results, scene.releases[-1])
             failure = (advised and advised.failure) or own.failure
             if (failure.passing_mtu is not None) == of_mtu:
