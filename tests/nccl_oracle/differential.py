@@ -118,15 +118,12 @@ def port_differences(plan, release, connections, tally):
 
 
 def is_undefined(port, pick, release):
-    """From 2.26.2, NCCL compares an uninitialised version while its best GID so far has a type that can't be read."""
-    return (
-        release >= releases.UNREADABLE_TYPE_TOLERATED
-        and pick.how == "scanned"
-        and any(
-            gid.version is None and gid.index <= pick.index and not gid.address.startswith("fe80::")
-            for gid in port.gids
-        )
-    )
+    """From 2.26.2, NCCL compares an uninitialised version if its best GID so far has a type that can't be read."""
+    if release < releases.UNREADABLE_TYPE_TOLERATED or pick.how != "scanned":
+        return False
+    valid = [gid for gid in port.gids if not gid.address.startswith("fe80::")]
+    rivals = [gid for gid in valid if (":" in gid.address) == (":" in pick.gid.address)]
+    return any(gid.version is None and gid.index <= pick.index for gid in rivals[:-1])
 
 
 def ends_nccl(chosen):
@@ -148,7 +145,7 @@ def agree(picks, real):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("releases", nargs="*", default=RELEASES, metavar="RELEASE")
-    parser.add_argument("--hosts", type=int, default=500)
+    parser.add_argument("--hosts", type=int, default=1000)
     parser.add_argument("--first", type=int, default=0, metavar="SEED")
     options = parser.parse_args()
     tally, disagreements = compare(options.releases, range(options.first, options.first + options.hosts))

@@ -33,6 +33,10 @@ FILES = {  # GPUs, ports, and how many ports each GPU has below its topmost swit
 ONE_CARD_OF_EACH_KIND = "rccl/topo_4p2h_2nic.xml"  # Ethernet and InfiniBand
 
 
+def hosts(name):
+    return [node(*from_nccl_topology(name), number) for number in (1, 2)]
+
+
 def guests(name):
     pci, hcas = from_nccl_topology(name)
     return [node(flattened(pci), hcas, number, virtual=True, topology=(DATA / name).read_text()) for number in (1, 2)]
@@ -41,16 +45,20 @@ def guests(name):
 @pytest.mark.parametrize("name", FILES)
 def test_the_bare_machine(name):
     gpus, ports, near = FILES[name]
-    judged = Judged(*(node(*from_nccl_topology(name), number) for number in (1, 2)))
+    judged = Judged(*hosts(name))
     assert (len(judged.member.gpus), len(judged.named("fabric"))) == (gpus, ports)
     assert [row.count("PIX") + row.count("PXB") for row in judged.distances()] == [near] * gpus
-    due = {"gpu.affinity": ports and not near, "hca.link-layer": name == ONE_CARD_OF_EACH_KIND}
+    due = {
+        "gpu.affinity": ports and not near,
+        "hca.link-layer": name == ONE_CARD_OF_EACH_KIND,
+        "port.missing": not ports,
+    }
     assert set(judged.faults()) == {check for check, is_due in due.items() if is_due}
 
 
 @pytest.mark.parametrize("name", FILES)
 def test_a_flat_guest_with_the_file_is_that_machine(name):
-    bare, guest = Judged(node(*from_nccl_topology(name))), Judged(*guests(name), NCCL_TOPO_FILE=TOPOLOGY_FILE)
+    bare, guest = Judged(*hosts(name)), Judged(*guests(name), NCCL_TOPO_FILE=TOPOLOGY_FILE)
     assert guest.member.layout.file_problem is None
     assert (guest.distances(), guest.serving()) == (bare.distances(), bare.serving())
     assert set(guest.faults()) == set(bare.faults())
