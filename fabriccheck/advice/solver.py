@@ -15,7 +15,7 @@ from fabriccheck.fabric.reach import cut_off_rails
 from fabriccheck.nccl import gpudirect
 from fabriccheck.nccl.layout import Distance
 from fabriccheck.nccl.networks import choose_network
-from fabriccheck.nccl.pkeys import FULL_MEMBER, key_at, pkey_index
+from fabriccheck.nccl.pkeys import FULL_MEMBER, KEY_BY_VALUE, key_at, pkey_index
 from fabriccheck.nccl.releases import Release
 from fabriccheck.nccl.variables import misread_variable
 
@@ -55,7 +55,7 @@ def _advise_traffic_class(advice: Advice, cluster: Cluster) -> None:
 def _advise_partition(advice: Advice, cluster: Cluster) -> None:
     ports: dict[Member, list[Nic]] = {}
     for nic in cluster.working_nics():
-        if nic.kind == "InfiniBand" and nic.port.pkeys is not None:
+        if nic.kind == "InfiniBand" and nic.port.pkeys is not None and KEY_BY_VALUE not in nic.member.usual_env:
             ports.setdefault(nic.member, []).append(nic)
     in_use = {key_at(nic.port, pkey_index(member.usual_env)) for member, nics in ports.items() for nic in nics}
     if not ports or (len(in_use) == 1 and min(in_use) > FULL_MEMBER):

@@ -13,11 +13,15 @@ HIDDEN_FOR_NOW = "Another fault hides this for now. It shows once the recommende
 def with_advice_checked(before: Sequence[Judged], after: Sequence[Judged]) -> list[Judged]:
     """Say so where no setting mends a fault, and warn of those that wait behind the mended ones."""
     remaining = [judged for judged in after if judged.severity != "info"]
-    unmended = {(judged.check, judged.fault.member) for judged in remaining}
+    releases = {(judged.check, judged.fault.member): judged.releases for judged in remaining}
+    known = set()
     for judged in before:
-        if judged.remedy == "settings" and (judged.check, judged.fault.member) in unmended:
-            _give_up(judged)
-    known = {(judged.check, judged.fault.member) for judged in before}
+        key = judged.check, judged.fault.member
+        # Mended for some releases, it is the settings' to mend, and what is left of it is told apart.
+        if key in releases and (judged.remedy != "settings" or releases[key] in (None, judged.releases)):
+            known.add(key)
+            if judged.remedy == "settings":
+                _give_up(judged)
     hidden = [judged for judged in remaining if (judged.check, judged.fault.member) not in known]
     for judged in hidden:
         judged.severity, judged.fault = "warning", judged.fault.but(notes=(HIDDEN_FOR_NOW,))

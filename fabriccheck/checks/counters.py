@@ -31,14 +31,13 @@ GIVING_UP = Limit(total=1000, growth=100, per_day=100, of_link=False)
 
 LIMITS = {
     "link_downed": FLAPS,
+    "port_xmit_discards": Limit(total=20_000, growth=10_000, per_day=86_400, of_link=False),  # 16 bits wide
     "carrier_changes": Limit(total=20, growth=2, per_day=2, of_link=True),  # a flap is two changes
     **dict.fromkeys(
         ("link_error_recovery", "local_link_integrity_errors", "excessive_buffer_overrun_errors"), RETRAINS
     ),
     **dict.fromkeys(("symbol_error", "port_rcv_errors", "rx_icrc_encapsulated"), BAD_PACKETS),
-    **dict.fromkeys(
-        ("local_ack_timeout_err", "packet_seq_err", "out_of_sequence", "port_xmit_discards"), LOSSES
-    ),  # mlx5
+    **dict.fromkeys(("local_ack_timeout_err", "packet_seq_err", "out_of_sequence"), LOSSES),  # mlx5
     **dict.fromkeys(("to_retransmits", "seq_err_naks_rcvd", "oos_drop_count", "rx_roce_discards"), LOSSES),  # bnxt_re
     **dict.fromkeys(("req_rx_pkt_seq_err", "resp_rx_outouf_seq", "tx_rdma_ack_timeout"), LOSSES),  # ionic
     **dict.fromkeys(("ip4InDiscards", "rx_drops", "rx_err_pkt", "tx_err_pkt"), LOSSES),  # irdma, efa, hns
@@ -97,13 +96,14 @@ def errors(cluster: Cluster) -> Said:
 
 def _readings(nic: Nic) -> Iterator[Reading]:
     """Those large enough to matter. This is the one loop over every port of every node, so it is kept lean."""
-    links = [link.name for link in nic.member.facts.links or ()]
-    link_index = links.index(nic.link.name) if nic.link and nic.kind == "RoCE" else None
+    netdev = nic.link.name if nic.link and nic.kind == "RoCE" else None
     for node in nic.member.nodes:
         assert node.facts
         counters = [item for item in (nic.on(node)[1].counters or {}).items() if item[1] and item[0] in LIMITS]
-        if link_index is not None and node.facts.links:
-            counters.append(("carrier_changes", node.facts.links[link_index].carrier_changes or 0))
+        for link in node.facts.links or () if netdev else ():
+            if link.name == netdev:
+                counters.append(("carrier_changes", link.carrier_changes or 0))
+                break
         before = node.earlier.ports.get(nic.id) if node.earlier else None
         for counter, value in counters:
             if before is not None and node.earlier and value >= before.get(counter, value + 1):
@@ -116,7 +116,7 @@ def _readings(nic: Nic) -> Iterator[Reading]:
 def _is_high(reading: Reading) -> bool:
     limit = LIMITS[reading.counter]
     if not reading.grown and reading.value == CEILINGS.get(reading.counter):
-        return limit.of_link
+        return True
     large = reading.value >= (limit.growth if reading.grown else limit.total)
     return large and reading.seconds is not None and reading.value * DAY >= limit.per_day * reading.seconds
 

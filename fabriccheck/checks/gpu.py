@@ -107,21 +107,27 @@ def missing(cluster: Cluster) -> Said:
         known = [member for member in likes if "pci" not in missing_facts(member)]
         count, places = census({member: [gpu.address for gpu in member.gpus] for member in known})
         for member in known:
-            wanted, whose = (
-                (count, "like nodes have") if member.expected.gpus is None else (member.expected.gpus, "expected")
-            )
-            absent = sorted(places - {gpu.address for gpu in member.gpus})
-            if len(member.gpus) < wanted:
-                evidence = (
-                    f"{counted(len(member.gpus), 'GPU')}, {whose} {wanted}"
-                    + f"; none at {listed(absent)}" * bool(absent)
+            pinned, own = member.expected.gpus, {gpu.address for gpu in member.gpus}
+            wanted = max(count, member.whole_gpus) if pinned is None else pinned
+            if len(own) < wanted:
+                absent = sorted(set(places[:wanted]) - own)
+                evidence = f"{counted(len(own), 'GPU')}, {'like nodes have' if pinned is None else 'expected'} {wanted}"
+                yield Fault(
+                    member, tuple(absent), summary, evidence + f"; none at {listed(absent)}" * bool(absent), fix
                 )
-                yield Fault(member, tuple(absent), summary, evidence, fix, explains_node=("rail.order", "pcie.link"))
+            elif pinned is None and len(own) in (3, 7, 15) and (orphans := _rails_without_a_gpu(member)):
+                evidence = f"{len(own)} GPUs, and none shares the switch of {listed(orphans)}"
+                yield Fault(member, (), "A GPU seems to be missing", evidence, fix, severity="warning")
             bound = sum(bool(gpu.driver) for gpu in member.gpus)
             for gpu in member.gpus:
                 if not gpu.responding or (not gpu.driver and 2 * bound > len(member.gpus)):
                     state = "has no driver, unlike the others" if gpu.responding else "has fallen off the bus"
                     yield Fault(member, (gpu.address,), summary, f"{gpu.address} {state}", fix, explains=("pcie.link",))
+
+
+def _rails_without_a_gpu(member: Member) -> list[str]:
+    switches = {None, *(member.switch_above(gpu.address) for gpu in member.gpus)}
+    return [nic.label for nic in member.fabric if nic.switch not in switches]
 
 
 def _verbs_ports(member: Member) -> list[Nic]:
@@ -152,9 +158,7 @@ def _far_gpu(member: Member, gpu: PciDevice, distance: Distance) -> Fault:
 
 def _hidden_tree(member: Member) -> Fault:
     path = member.topology_file
-    if member.layout.file_problem:
-        state = f"{path} is of no use: {member.layout.file_problem}"
-    elif dict(member.facts.context.files or ()).get(path) is not None:
+    if dict(member.facts.context.files or ()).get(path) is not None:
         state = f"{path} puts no NIC near these GPUs"
     else:
         state = "NCCL_TOPO_FILE is not set" if path == DEFAULT_TOPOLOGY_FILE else f"there is no readable {path}"

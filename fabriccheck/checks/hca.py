@@ -61,7 +61,7 @@ def filter_(scene: Scene) -> Said:
             evidence = f"the fabric's ports are {listed(nic.label for nic in usable)}"
             faults = [Fault(member, where, summary, evidence, EXACT_LIST, severity="error")]
         else:
-            faults = [*_overreach(plan), *_dead_entries(plan, left_out)]
+            faults = [*_overreach(plan), *_dead_entries(plan, left_out)] or list(_uneven(scene, plan, left_out))
         for fault in faults:
             follows = ("gpu.affinity",) * bool(left_out) + ("hca.stray",) * (len(left_out) == len(usable))
             yield fault.but(notes=notes, explains=("hca.stray",), explains_node=follows)
@@ -149,6 +149,16 @@ def _dead_entries(plan: Plan, left_out: list[Nic]) -> Iterator[Fault]:
     outcome = f"; {listed(nic.label for nic in harmed)} would be {'used' if plan.hca.negated else 'left out'}"
     where = tuple(nic.id for nic in harmed) or ("NCCL_IB_HCA",)
     yield Fault(member, where, summary, evidence + outcome * bool(harmed), USE_THE_SETTINGS)
+
+
+def _uneven(scene: Scene, plan: Plan, left_out: list[Nic]) -> Iterator[Fault]:
+    """Leaving a rail out on every node is a choice. On some, it shifts the pairing."""
+    peers = [(scene.plans[peer], n) for peer, n in scene.cluster.peers(plan.member) if peer.width == plan.member.width]
+    for nic in left_out:
+        using = sum(n for peer, n in peers if any(o.slot == nic.slot and o.role == "fabric" for o in peer.picks))
+        if using and 2 * using >= sum(n for _, n in peers):
+            summary = "NCCL_IB_HCA leaves out a rail that the other nodes use, so NCCL pairs the NICs wrongly"
+            yield Fault(plan.member, (nic.id,), summary, f"{nic.label} is not selected", EXACT_LIST)
 
 
 def _is_malformed(entry: Entry) -> bool:

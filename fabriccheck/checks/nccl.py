@@ -31,7 +31,7 @@ def conf(scene: Scene) -> Said:
     The file is not a shell script. NCCL splits each line at the first `=`, and trims nothing: `export`, spaces,
     quotes and trailing comments all stay. Text reads as the number 0, so `NCCL_IB_GID_INDEX="3"` selects GID 0. Of two
     lines for one variable the first wins. The finding takes the severity of the worst fault that follows from it.
-    RCCL reads rccl.conf instead.
+    RCCL reads rccl.conf instead. A topology file that NCCL's parser rejects is an error here too.
     """
     for member, plan in scene.plans.items():
         for path, text in member.facts.context.files or ():
@@ -45,6 +45,19 @@ def conf(scene: Scene) -> Said:
             elif winner.path == line.path and winner.value != line.value and line.name.startswith(("NCCL_", "RCCL_")):
                 overruled = Misreading(line.name, f"has no effect: line {winner.number} comes first, and wins")
                 yield _bad_line(plan, line, overruled, moot=False)
+        if member.layout.file_problem:
+            summary = "NCCL cannot read its topology file, and fails at start-up"
+            evidence = f"{member.topology_file}: {member.layout.file_problem}"
+            fix = "Correct the file, or unset NCCL_TOPO_FILE."
+            yield Fault(
+                member,
+                (member.topology_file,),
+                summary,
+                evidence,
+                fix,
+                severity="error",
+                explains_node=("gpu.affinity",),
+            )
         if _sockets_by(plan) and _sockets_by(plan) not in plan.job_env:
             evidence = plan.origin(plan.network.cause)
             where = (first[plan.network.cause].path,)

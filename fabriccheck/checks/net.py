@@ -5,15 +5,17 @@ from __future__ import annotations
 from shlex import quote
 
 from fabriccheck.checks.base import DISRUPTS, UNTIL_REBOOT, Blind, Fault, Said, cluster_check, job_check
+from fabriccheck.checks.findings import Severity
 from fabriccheck.checks.gaps import LOOK_AGAIN
-from fabriccheck.fabric.bootstrap import why_unreachable
+from fabriccheck.fabric.bootstrap import reaches, why_unreachable
 from fabriccheck.fabric.cluster import Cluster
 from fabriccheck.fabric.member import Endpoint, Member, Nic
 from fabriccheck.fabric.plan import Scene
 from fabriccheck.fabric.votes import Votes, poll
 from fabriccheck.facts.network import Link
+from fabriccheck.nccl.bootstrap import Interface
 from fabriccheck.text import folded, listed
-from fabriccheck.topology.addresses import family
+from fabriccheck.topology.addresses import family, is_link_local, is_loopback, is_routable, number
 from fabriccheck.topology.routing import MAIN_TABLE
 
 SMALL_MTU = 1024
@@ -79,39 +81,38 @@ def shared_subnet(cluster: Cluster) -> Said:
                 )
 
 
-@cluster_check("net.duplicate-address", "error", "node")
+@cluster_check("net.duplicate-address", "error", "node", "network")
 def duplicate_address(cluster: Cluster) -> Said:
     """Two ports of the fabric have the same address.
 
     Peers reach whichever answered ARP last, so jobs that span either node fail at random, and so may others. Both
     holders are named, because the nodes do not show which one is wrong.
     """
-    first: dict[str, tuple[Nic, str]] = {}
-    clashes: dict[str, list[tuple[Nic, str]]] = {}
-    for nic in cluster.fabric_nics():
-        if not nic.target or not nic.active:
-            continue
-        for name, address in zip(nic.member.names, nic.addresses(nic.target.gid), strict=True):
-            if address in first:
-                clashes.setdefault(address, [first[address]]).append((nic, name))
-            else:
-                first[address] = nic, name
-    for address, holders in clashes.items():
-        if len({(nic.target and nic.target.netdev, name) for nic, name in holders}) == 1:
-            continue  # two devices on one interface, such as a bond's
-        nodes = folded(name for _, name in holders)
-        for nic, name in holders:
-            summary = "Two fabric ports have the same address, so traffic for one reaches the other"
-            fix = f"Give each port an address of its own {DISRUPTS}."
-            yield Fault(
-                nic.member,
-                (nic.id,),
-                summary,
-                f"{nic.label} has {address}, in use on {nodes}",
-                fix,
-                only=(name,),
-                explains=("rail.order", "net.shared-subnet"),
+    summary = "A fabric port's address is in use twice, so traffic for one holder reaches the other"
+    fix = f"Give each port an address of its own {DISRUPTS}."
+    ports = {
+        (nic.member, link.name): nic for nic in cluster.fabric_nics() for link in (nic.link, nic.data_link) if link
+    }
+    clashing: dict[str, None] = {}
+    for (member, name), nic in ports.items():
+        for address in (cidr.partition("/")[0] for cidr in member.links[name].addresses or ()):
+            holders = cluster.holders(address)
+            anycast = (
+                nic.target
+                and nic.target.gid.address != address
+                and sum(m.weight for m, _ in holders) >= cluster.size > 2
             )
+            if holders and nic.active and is_routable(number(address)) and not anycast:
+                clashing[address] = None
+    for address in clashing:
+        holders = [(member, link) for member, link in cluster.holders(address) if link.running is not False]
+        if sum(member.weight for member, _ in holders) > 1:
+            nodes = folded(name for member, _ in holders for name in member.names)
+            for member, link in holders:
+                nic_here = ports.get((member, link.name))
+                where, label = (nic_here.id, nic_here.label) if nic_here else (link.name, link.name)
+                evidence = f"{label} has {address}, in use on {nodes}"
+                yield Fault(member, (where,), summary, evidence, fix, explains=("rail.order", "net.shared-subnet"))
 
 
 @job_check("net.bootstrap", "error", "settings", "network")
@@ -135,12 +136,30 @@ def bootstrap(scene: Scene) -> Said:
             evidence = f"no interface with an address matches {named[0] if named else 'its search'}"
             yield Fault(member, (), summary, evidence, fix, otherwise=otherwise)
             continue
+        notes = tuple(f"The choice comes from {origin}." for origin in named[:1])
+        fault = Fault(member, (interface.link.name,), "", "", fix, otherwise=otherwise, notes=notes)
         why = faults[member] or "is of another family than its peers'" * families.is_odd(family(interface.address))
         if why:
-            summary = "NCCL would bootstrap over an interface that its peers cannot reach, and hang in init"
-            evidence = f"it takes {interface.link.name}, whose address {interface.text} {why}"
-            notes = tuple(f"The choice comes from {origin}." for origin in named[:1])
-            yield Fault(member, (interface.link.name,), summary, evidence, fix, otherwise=otherwise, notes=notes)
+            yield fault.but(
+                summary="NCCL would bootstrap over an interface that its peers cannot reach, and hang in init",
+                evidence=f"it takes {interface.link.name}, whose address {interface.text} {why}",
+                severity=_bootstrap_severity(scene.cluster, interface),
+            )
+            continue
+        sound = [(peer, i) for peer, _ in scene.cluster.peers(member) if (i := chosen.get(peer)) and not faults[peer]]
+        if lost := next(((peer, theirs) for peer, theirs in sound if not reaches(member, peer, theirs)), None):
+            yield fault.but(
+                summary="A node cannot reach the interface that its peers would bootstrap over, so init hangs",
+                evidence=f"it is not on {lost[1].subnet}, where {lost[0].name} takes {lost[1].link.name}",
+            )
+
+
+def _bootstrap_severity(cluster: Cluster, interface: Interface) -> Severity:
+    if cluster.size == 1:  # it has no peers yet
+        return "info" if is_loopback(interface.address) else "warning"
+    # On one link, as IPoIB is, fe80:: works for as long as the interface has the same index on every node.
+    on_one_link = interface.link.name.startswith("ib") and family(interface.address) == 6
+    return "warning" if on_one_link and is_link_local(interface.address) else "error"
 
 
 def _mtu_fault(nic: Nic, summary: str, votes: Votes[int], largest: int) -> Fault:

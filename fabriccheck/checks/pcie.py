@@ -152,10 +152,12 @@ def _hop(member: Member, below: PciDevice, above: PciDevice, served: dict[str, t
     width = min(below.max_width, above.max_width)
     speed = min(below.max_speed or 0, above.max_speed or 0)
     may_idle = all(is_gpu(member.tree.devices[address]) for address in served)
-    if below.width < width or (not may_idle and below.speed and below.speed < speed):
+    now_width = min(below.width, above.width or below.width)
+    now_speed = min(filter(None, (below.speed, above.speed)), default=None)
+    if now_width < width or (not may_idle and now_speed and now_speed < speed):
         names = listed(name for name, _ in served.values())
         which = f"{names}'s link" if below.address in served else f"the link above {names}"
-        trained = _link_text(None if may_idle else below.speed, below.width)
+        trained = _link_text(None if may_idle else now_speed, now_width)
         evidence = (
             f"{which} ({below.address}) is {trained}; both ends can do {_link_text(None if may_idle else speed, width)}"
         )

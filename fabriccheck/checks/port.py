@@ -9,16 +9,14 @@ from fabriccheck.checks.gaps import LOOK_AGAIN, missing_facts
 from fabriccheck.fabric.cluster import Cluster
 from fabriccheck.fabric.member import Member, Nic
 from fabriccheck.fabric.plan import Scene
-from fabriccheck.fabric.roles import gpus_by_switch, switch_above
 from fabriccheck.fabric.votes import Votes, census, like_key, poll, usual
 from fabriccheck.facts.machine import PciDevice
-from fabriccheck.facts.vendors import CARDS, ids
-from fabriccheck.nccl.pkeys import FULL_MEMBER, key_at, pkey_index
+from fabriccheck.facts.vendors import CARDS, OTHER_INTERCONNECTS, ids
+from fabriccheck.nccl.pkeys import FULL_MEMBER, KEY_BY_VALUE, key_at, pkey_index
 from fabriccheck.text import counted, listed
 from fabriccheck.topology.pci import card_of
 
 LOST_PORT = "A fabric port is missing: jobs lose its rail, and NCCL pairs the other NICs wrongly"
-FOLLOWS_A_LOSS = ("gpu.affinity", "rail.order", "hca.filter")
 
 
 @cluster_check("port.missing", "error", "node", "roles")
@@ -35,14 +33,15 @@ def missing(cluster: Cluster) -> Said:
         names = {nic.position: nic.id for member in reversed(known) for nic in member.fabric}
         for member in known:
             pinned = member.expected.ports
-            wanted = count if pinned is None else pinned
+            wanted = max(count, member.width) if pinned is None else pinned
             idle = _cards_without_devices(member) if pinned is None or len(member.fabric) < pinned else []
             if idle:
                 yield from (_no_device(member, card) for card in idle)
             elif len(member.fabric) < wanted and (member.in_job or pinned is not None):
-                absent = {names[place]: place[0] for place in sorted(places - {nic.position for nic in member.fabric})}
+                own = {nic.position for nic in member.fabric}
+                absent = {names[place]: place[0] for place in places[:wanted] if place not in own}
                 yield _too_few(member, f"{'like nodes have' if pinned is None else 'expected'} {wanted}", absent)
-            elif member.gpus and not member.fabric and pinned is None and cluster.size > 1:
+            elif member.gpus and not member.fabric and pinned is None and cluster.size > 1 and _needs_verbs(member):
                 summary = "A GPU node has no fabric port, so jobs between it and other nodes run over TCP, or fail"
                 fix = "If it is meant to work alone, give it a group of its own in the inventory."
                 yield Fault(member, (), summary, "no RDMA port is in service", fix, severity="warning")
@@ -139,6 +138,10 @@ def pkey(scene: Scene) -> Said:
         for nic in (nic for nic in plan.picks if nic.role == "fabric" and nic.kind == "InfiniBand"):
             if nic.port.pkeys is None:
                 yield Blind(member, "a port's partition keys could not be read", LOOK_AGAIN)
+            elif plan.env.get(KEY_BY_VALUE):
+                yield Blind(
+                    member, f"{KEY_BY_VALUE}, which overrides the index, is not modelled", "Try `run --active`."
+                )
             else:
                 keys[nic] = pkey_index(plan.env), key_at(nic.port, pkey_index(plan.env))
     full = Votes((key, nic.member.weight) for nic, (_, key) in keys.items() if key > FULL_MEMBER)
@@ -158,6 +161,10 @@ def pkey(scene: Scene) -> Said:
         yield Fault(nic.member, (nic.id,), summary, evidence, USE_THE_SETTINGS, otherwise=otherwise, notes=notes)
 
 
+def _needs_verbs(member: Member) -> bool:
+    return all(device.vendor not in OTHER_INTERCONNECTS for device in member.tree.devices.values())
+
+
 def _too_few(member: Member, standard: str, absent: dict[str, str]) -> Fault:
     gone = listed(f"{place} ({name} there)" for name, place in absent.items())
     return Fault(
@@ -166,7 +173,7 @@ def _too_few(member: Member, standard: str, absent: dict[str, str]) -> Fault:
         LOST_PORT,
         f"{counted(len(member.fabric), 'fabric port')}, {standard}" + f"; none at {gone}" * bool(absent),
         f"Look for the card in `lspci` and the kernel log. Power-cycle the node, then reseat the card {DISRUPTS}.",
-        explains_node=FOLLOWS_A_LOSS,
+        explains_node=("gpu.affinity",),
     )
 
 
@@ -174,15 +181,14 @@ def _cards_without_devices(member: Member) -> list[PciDevice]:
     """RDMA cards below a switch whose GPUs have no fabric port."""
     if any(nic.device.pci is None for nic in member.nics):
         return []
-    bare = set(gpus_by_switch(member)) - {None, *map(switch_above, member.fabric)}
+    bare = {member.switch_above(gpu.address) for gpu in member.gpus} - {None, *(nic.switch for nic in member.fabric)}
     driven = {card_of(nic.device.pci or "") for nic in member.nics}
     models = {ids(nic.pci) for nic in member.fabric if nic.pci} or set(CARDS)
     cards = {
         card_of(device.address): device
         for device in reversed(member.tree.devices.values())
         if ids(device) in models.intersection(CARDS) and device.driver != "vfio-pci" and not device.physical_function
-        if card_of(device.address) not in driven
-        and next(iter(member.layout.place(device.address).switches), "") in bare
+        if card_of(device.address) not in driven and member.switch_above(device.address) in bare
     }
     return sorted(cards.values(), key=lambda card: card.address)
 
@@ -196,7 +202,7 @@ def _no_device(member: Member, card: PciDevice) -> Fault:
         f"the {model} at {card.address} has no RDMA device (PCI driver: {card.driver or 'none'})",
         "Load the RDMA driver. If it is loaded, the kernel log says why the card did not start.",
         command=f"modprobe {module}",
-        explains_node=FOLLOWS_A_LOSS,
+        explains_node=("gpu.affinity",),
     )
 
 

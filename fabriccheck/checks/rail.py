@@ -83,6 +83,6 @@ def _is_common(nic: Nic, end: Endpoint) -> bool:
 
 
 def _slot_name(member: Member, slot: int) -> str:
-    if not member.gpus or not member.fabric:
+    if not member.whole_gpus or not member.width:
         return f"NIC {slot}"
-    return f"GPU {slot * len(member.gpus) // len(member.fabric)}'s NIC"
+    return f"GPU {slot * member.whole_gpus // member.width}'s NIC"

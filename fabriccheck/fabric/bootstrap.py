@@ -17,25 +17,23 @@ def why_unreachable(cluster: Cluster, member: Member, interface: Interface) -> s
         return "is link-local"
     if interface.link.running is False:
         return "is on an interface with no carrier"
-    peers = [(peer, _addresses(peer, member)) for peer, _ in cluster.peers(member) if peer.routing_known]
-    fabric = name in {nic.target.netdev for nic in member.fabric if nic.target}  # those have net.duplicate-address
-    if not fabric and any(address in theirs for _, theirs in peers):
+    # A fabric port's clash is net.duplicate-address's to report.
+    if cluster.holders(interface.text) and name not in {nic.data_link.name for nic in member.fabric if nic.data_link}:
         return "is also another node's own"
-    if member.routing.gateways(name, family(address)) or any(_leads_to(*peer, interface) for peer in peers):
+    peers = [peer for peer, _ in cluster.peers(member) if peer.routing_known]
+    if any(reaches(peer, member, interface) for peer in peers) or member.routing.gateways(name, family(address)):
         return None
     local_bridge = interface.link.kind == "bridge" and all(link.master != name for link in member.links.values())
     return "is on a network that no other node has a route to" if peers or local_bridge else None
 
 
-def _addresses(peer: Member, seen_from: Member) -> set[int]:
-    facts = peer.nodes[-1 if peer is seen_from else 0].facts
-    links = (facts and facts.links) or ()
-    return {number(cidr.partition("/")[0]) for link in links for cidr in link.addresses or ()}
-
-
-def _leads_to(peer: Member, addresses: set[int], interface: Interface) -> bool:
-    """It is on the same subnet, or has a route there that is more than its default."""
-    if any(map(interface.subnet.holds, addresses)):
+def reaches(peer: Member, member: Member, interface: Interface) -> bool:
+    """The interface has a router; or the peer is on its subnet, or has a route there that is more than its default."""
+    if not peer.routing_known or member.routing.gateways(interface.link.name, family(interface.address)):
+        return True
+    facts = peer.nodes[-1 if peer is member else 0].facts
+    own = (cidr.partition("/")[0] for link in (facts and facts.links) or () for cidr in link.addresses or ())
+    if any(interface.subnet.holds(number(address)) for address in own):
         return True
     found = peer.routing.lookup(interface.address)
     return found is not None and found.via is not None and prefix(found.to).length > 0

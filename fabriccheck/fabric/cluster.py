@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 
 from msgspec.structs import asdict, replace
 
+from fabriccheck.fabric.boards import boards_of, same_addresses
 from fabriccheck.fabric.member import Member, Nic
 from fabriccheck.fabric.rails import assign_slots, assign_targets
 from fabriccheck.fabric.roles import assign_roles
 from fabriccheck.fabric.twins import twin_keys
 from fabriccheck.facts.job import Expectation, Job
+from fabriccheck.facts.network import Link
 from fabriccheck.facts.node import Node
 from fabriccheck.topology.pci import PciTree
 
@@ -23,11 +26,12 @@ class Cluster:
         self.job = job
         self.members = _members(sorted((node for node in nodes if node.facts), key=lambda node: node.name), job)
         self.likes = _likes(self.members)
-        for likes in self.likes:
-            assign_roles(likes)
+        boards = [board for likes in self.likes for board in boards_of(likes)]
+        for board in boards:
+            assign_roles(board)
         _set_cpu_nodes_aside(self.members)
-        for likes in self.likes:
-            assign_slots(likes)
+        for board in boards:
+            assign_slots(board)
         assign_targets(self.members)
         self.workers = [member for member in self.members if member.in_job]
         self.size = sum(member.weight for member in self.workers)
@@ -37,6 +41,25 @@ class Cluster:
         """A sample of the other nodes, each with the number that it stands for. Its own twins are among them."""
         sample = self._commonest if member in self._commonest else [*self._commonest, member]
         return [(peer, others) for peer in sample if (others := peer.weight - (peer is member))]
+
+    def holders(self, address: str) -> list[tuple[Member, Link]]:
+        """The interfaces that have this address, if there are several. One may stand for all of a member's twins."""
+        return self._clashes.get(address, [])
+
+    @cached_property
+    def _clashes(self) -> dict[str, list[tuple[Member, Link]]]:
+        """Twins share an address either all or not at all, since a shared address is part of their shape."""
+        seen: dict[str, list[tuple[Member, Link]]] = {}
+        repeated = set()
+        for member in self.members:
+            last = member.nodes[-1].facts
+            twins = {cidr for link in (last and last.links) or () for cidr in link.addresses or ()}
+            for link in member.links.values():
+                for cidr in link.addresses or ():
+                    seen.setdefault(cidr.partition("/")[0], []).append((member, link))
+                    if member.weight > 1 and cidr in twins:
+                        repeated.add(cidr.partition("/")[0])
+        return {address: links for address, links in seen.items() if len(links) > 1 or address in repeated}
 
     def fabric_nics(self) -> list[Nic]:
         return [nic for member in self.members for nic in member.fabric]
@@ -72,14 +95,25 @@ def _merged(expectations: list[Expectation]) -> Expectation:
 
 def _likes(members: list[Member]) -> list[list[Member]]:
     """Like nodes have the same DMI product and GPU model."""
-    groups: dict[Hashable, list[Member]] = {}
-    for member in members:
+    groups: dict[tuple[Hashable, ...], list[Member]] = {}
+    for member in sorted(members, key=lambda member: not member.gpus):
+        system = member.facts.system
         models = Counter(gpu.device for gpu in member.gpus if gpu.device).most_common(1)
         # Unknown products may be any two machines, so those are alike only if their PCI trees are.
-        product = member.facts.system.product or tuple(member.tree.devices)
-        member.likes = groups.setdefault((product, *(model for model, _ in models)), [])
+        product = system.product or tuple(member.tree.devices)
+        size = (len(member.gpus) - 1).bit_length() if system.virtual else None  # guests of all sizes share a product
+        key: tuple[Hashable, ...] = (product, size, *(model for model, _ in models))
+        if not member.gpus:
+            key = next((k for k, likes in groups.items() if k[0] == product and _lost_all_gpus(member, likes[0])), key)
+        member.likes = groups.setdefault(key, [])
         member.likes.append(member)
     return list(groups.values())
+
+
+def _lost_all_gpus(member: Member, other: Member) -> bool:
+    """It has a GPU server's switches, with the NICs still below them."""
+    switches = {other.switch_above(gpu.address) for gpu in other.gpus} - {None}
+    return bool(switches) and switches <= {nic.switch for nic in member.nics} and same_addresses(member, other)
 
 
 def _set_cpu_nodes_aside(members: list[Member]) -> None:
@@ -90,7 +124,7 @@ def _set_cpu_nodes_aside(members: list[Member]) -> None:
     if not any(member.gpus for member in members):
         return
     for member in members:
-        if member.gpus or member.facts.pci is None:
+        if member.likes[0].gpus or member.facts.pci is None:
             continue
         member.in_job = False
         on_it = any(

@@ -24,6 +24,7 @@ from fabriccheck.topology.routing import Routing
 
 Role = Literal["fabric", "side", "management", "unused"]  # side: storage or front end
 Kind = Literal["RoCE", "InfiniBand", "EFA", "iWARP", "unknown"]
+Position = tuple[str, int]  # a PCI address, or failing that a device name; and a port number
 RDMA_MTUS = (4096, 2048, 1024, 512, 256)
 ROCE_HEADERS = 96
 
@@ -50,7 +51,7 @@ class Nic:
         self.device, self.port = self.on(member.nodes[0])
         self.id = f"{self.device.name}:{self.port.number}"
         self.pci = member.tree.devices.get(self.device.pci or "")
-        self.position = (self.device.pci or self.device.name, self.port.number)
+        self.position: Position = (self.device.pci or self.device.name, self.port.number)
         self.kind = _kind(self.device, self.port)
         named = (gid.netdev for gid in self.port.gids or () if gid.netdev in member.links)
         self.link = member.links.get(self.port.netdev or "") or member.links.get(next(named, None) or "")
@@ -104,11 +105,20 @@ class Nic:
             return model_name(self.pci)
         return self.device.model or self.device.driver or "RDMA device"
 
-    @property
+    @cached_property
     def configured(self) -> bool:
         """Someone gave it an address, so it is meant to be used."""
         own = (number(cidr.partition("/")[0]) for cidr in (self.link and self.link.addresses) or ())
         return bool(self.endpoints) or any(map(is_routable, own))
+
+    @cached_property
+    def in_service(self) -> bool:
+        return self.wired and (self.kind != "RoCE" or self.configured or self.port.gids is None)
+
+    @cached_property
+    def switch(self) -> str | None:
+        places = self.member.layout.nic_place(self.device.pci).switches if self.device.pci else ()
+        return next(iter(places), None)
 
     @property
     def data_link(self) -> Link | None:
@@ -155,6 +165,8 @@ class Member:
         # Worked out across the cluster.
         self.likes: list[Member] = [self]  # like nodes, this one among them
         self.in_job = True  # False for a CPU-only node beside GPU nodes
+        self.width = 0  # how many rails a whole node of its board has
+        self.whole_gpus = 0  # and how many GPUs
 
     @cached_property
     def usual_env(self) -> dict[str, str]:
@@ -172,6 +184,16 @@ class Member:
         devices = self.facts.devices or ()
         given = [device for device in devices if device.accessible is not False] or list(devices)
         return in_verbs_order(given, (self.facts.verbs and self.facts.verbs.opened) or ())
+
+    @cached_property
+    def given(self) -> list[Nic]:
+        """The ports that are this node's, or this container's, to use."""
+        names = {device.name for device in self.open_devices}
+        return [nic for nic in self.nics if nic.device.name in names or not self.facts.system.container]
+
+    def switch_above(self, address: str) -> str | None:
+        """The topmost one: all that is below it is within GPUDirect's reach."""
+        return next(iter(self.layout.place(address).switches), None)
 
     def has_router(self, endpoint: Endpoint) -> bool:
         """Its interface has a gateway, other than one that belongs to another of its addresses."""

@@ -4,41 +4,45 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import count
 
+from fabriccheck.fabric.boards import Board
 from fabriccheck.fabric.member import Endpoint, Member, Nic
-from fabriccheck.fabric.roles import gpus_by_switch, switch_above
 from fabriccheck.nccl import releases
 from fabriccheck.nccl.gid import pick_gid
 from fabriccheck.topology.addresses import Subnet, prefix
 from fabriccheck.topology.pci import bus_order
 
 
-def assign_slots(likes: Sequence[Member]) -> None:
-    """NCCL joins channel c to channel c, so a rail is a position. A node that lacks a part borrows its likes'."""
-    fullest = max(likes, key=lambda member: (len(member.fabric), len(member.gpus), member.weight))
-    whole = {nic.position: slot for slot, nic in enumerate(_in_gpu_order(fullest))}
-    for member in likes:
-        borrows = all(nic.position in whole for nic in member.fabric) and member.fabric
-        lacks = len(member.fabric) < len(whole) or len(member.gpus) < len(fullest.gpus)
-        for slot, nic in enumerate(_in_gpu_order(member)):
-            nic.slot = whole[nic.position] if lacks and borrows else slot
+def assign_slots(board: Board) -> None:
+    """NCCL joins channel c to channel c, so a rail is a position. A lost port leaves its slot vacant."""
+    pinned = any(member.expected.fabric is not None for member in board.members)
+    rails = max((member.fabric for member in board.members), key=len) if pinned else board.rails
+    slots = {nic.position: slot for slot, nic in enumerate(_in_gpu_order(board, rails))}
+    for member in board.members:
+        member.width = len(slots) if member.expected.fabric is None else len(member.fabric)
+        member.whole_gpus = sum(board.gpus.values())
+        taken = {slots.get(nic.position) for nic in member.fabric}
+        vacant = (slot for slot in count() if slot not in taken)
+        for nic in _in_gpu_order(board, member.fabric):
+            nic.slot = slots[nic.position] if nic.position in slots else next(vacant)
 
 
-def _in_gpu_order(member: Member) -> list[Nic]:
-    gpus = gpus_by_switch(member)
-    gpus.pop(None, None)
-    order = {device.name: place for place, device in enumerate(member.open_devices)}
-    nics = sorted(member.fabric, key=lambda n: (bus_order(n.device.pci or ""), order.get(n.device.name, 0)))
-    served = {switch_above(nic) for nic in nics}
-    if not served & set(gpus):
+def _in_gpu_order(board: Board, nics: list[Nic]) -> list[Nic]:
+    def listed(nic: Nic) -> int:
+        return next((n for n, device in enumerate(nic.member.open_devices) if device is nic.device), 0)
+
+    nics = sorted(nics, key=lambda nic: (bus_order(nic.device.pci or ""), listed(nic), nic.port.number))
+    firsts = board.first_gpus
+    served = {nic.switch for nic in nics} & set(firsts)
+    if not served:
         return nics
     # A port far from every GPU serves one that has none near.
-    unserved = [index for index, _ in enumerate(member.gpus) if not any(index in gpus.get(s, ()) for s in served)]
-    homes = {}
-    for nic in nics:
-        near = gpus.get(switch_above(nic))
-        homes[nic] = near[0] if near else unserved.pop(0) if unserved else len(member.gpus)
-    return sorted(nics, key=homes.__getitem__)
+    unserved = [
+        gpu.address for gpu in board.members[0].gpus if board.members[0].switch_above(gpu.address) not in served
+    ]
+    homes = {n: firsts.get(n.switch) or (unserved.pop(0) if unserved else n.position[0]) for n in nics}
+    return sorted(nics, key=lambda nic: bus_order(homes[nic]))
 
 
 def assign_targets(members: Sequence[Member]) -> None:

@@ -37,7 +37,7 @@ def address_seen_by(member: Member, end: End) -> int:
 def partners(nic: Nic, peer: Member) -> list[Nic]:
     """The peer's ports that NCCL pairs it with: the same slot, or on a node of another type any."""
     live = [other for other in peer.fabric if other.active and other.target]
-    if peer.likes is nic.member.likes or len(peer.fabric) == len(nic.member.fabric):
+    if peer.width == nic.member.width:
         return [other for other in live if other.slot == nic.slot]
     return live
 
@@ -79,17 +79,19 @@ def misplaced_rails(cluster: Cluster) -> dict[Nic, frozenset[int] | None]:
     """Ports whose rail is at another slot on most nodes, with those slots; None in a tie."""
     votes: dict[tuple[Subnet, int], Votes[frozenset[int]]] = {}
     polls: dict[Nic, Votes[frozenset[int]]] = {}
-    for likes in cluster.likes:
-        width = max(len(member.fabric) for member in likes)
-        for member in (member for member in likes if member.in_job):
-            rails: dict[Subnet, list[Nic]] = {}
-            for nic in member.fabric:
-                if rail := rail_of(nic):
-                    rails.setdefault(rail, []).append(nic)
-            whole = len(member.fabric) == width and all(nic.pci or not member.gpus for nic in member.fabric)
-            for rail, nics in rails.items() if whole else ():
-                slots = frozenset(nic.slot for nic in nics if nic.slot is not None)
-                poll = votes.setdefault((rail, width), Votes())
-                poll.counts[slots] += member.weight
-                polls.update(dict.fromkeys(nics, poll))
-    return {nic: poll.winner for nic, poll in polls.items() if any(nic.slot not in slots for slots in poll.leaders)}
+    for member in cluster.workers:
+        rails: dict[Subnet, list[Nic]] = {}
+        for nic in member.fabric:
+            if rail := rail_of(nic):
+                rails.setdefault(rail, []).append(nic)
+        for rail, nics in rails.items():
+            poll = votes.setdefault((rail, member.width), Votes())
+            poll.counts[frozenset(nic.slot for nic in nics if nic.slot is not None)] += member.weight
+            polls.update(dict.fromkeys(nics, poll))
+    return {nic: poll.winner for nic, poll in polls.items() if any(_excludes(slots, nic) for slots in poll.leaders)}
+
+
+def _excludes(slots: frozenset[int], nic: Nic) -> bool:
+    """Where a subnet spans several slots, a peer that has lost one of those ports says nothing about its slot."""
+    own = {other.slot for other in nic.member.fabric if rail_of(other) == rail_of(nic)}
+    return nic.slot not in slots and (len(slots) == 1 or not slots < own)

@@ -27,7 +27,7 @@ Aliases = dict[str | None, Hashable]
 def twin_keys(nodes: Sequence[Facts], address_range: str = "") -> list[int]:
     """A number for each node, which twins share. `address_range` is the job's NCCL_IB_ADDR_RANGE."""
     addresses = [_addresses(facts) for facts in nodes]
-    shapes = _Shapes(addresses, address_range)
+    shapes = _Shapes(nodes, addresses, address_range)
     return [shapes.number_of(facts, own) for facts, own in zip(nodes, addresses, strict=True)]
 
 
@@ -42,17 +42,22 @@ def _addresses(facts: Facts) -> Addresses:
 
 
 class _Shapes:
-    def __init__(self, addresses: list[Addresses], address_range: str) -> None:
+    def __init__(self, nodes: Sequence[Facts], addresses: list[Addresses], address_range: str) -> None:
+        names = Counter([link.name for facts in nodes for link in facts.links or ()])
+        self._one_offs = {name for name, count in names.items() if count == 1} if len(nodes) > 1 else set()
         self._address_range = address_range
         self._numbers: dict[Hashable, int] = {}
         self._by_identity: dict[int, int] = {}
         self._prefixes: dict[str, Subnet] = {}
+        holders = Counter([cidr.partition("/")[0] for own in addresses for cidr, _, _ in own])
+        self._shared = {address for address, count in holders.items() if count > 1}
         seats = Counter([entry[1:] for own in addresses for entry in own])
         places = Counter([subnet for subnet, _ in seats])
         # Subnets that every holder has in the same seat, and whether more than one node does.
-        self._orderly = {subnet: holders > 1 for (subnet, _), holders in seats.items() if places[subnet] == 1}
+        self._orderly = {subnet: count > 1 for (subnet, _), count in seats.items() if places[subnet] == 1}
 
     def number_of(self, facts: Facts, own: Addresses) -> int:
+        facts = self._without_one_offs(facts) if self._one_offs else facts
         alias = self._aliases(facts, own).get
         shared = (self._pci_number(facts.pci), facts.system, facts.context, facts.verbs, facts.unread)
         links = [
@@ -79,6 +84,22 @@ class _Shapes:
                 ]
         unknown = (facts.links is None, facts.routes is None, facts.rules is None, facts.devices is None)
         return self._number((*shared, unknown, *links, *routes, *rules, *devices))
+
+    def _without_one_offs(self, facts: Facts) -> Facts:
+        """A BMC's link is named after its MAC, and each pod has a veth. With no routable address, names don't count."""
+        if facts.links is None or self._one_offs.isdisjoint([link.name for link in facts.links]):
+            return facts
+        ports = [port for device in facts.devices or () for port in device.ports or ()]
+        rdma = {port.netdev for port in ports} | {gid.netdev for port in ports for gid in port.gids or ()}
+        renamed = {
+            link.name: link.name[:3] * any(cidr.startswith("169.254.") for cidr in link.addresses)
+            for link in facts.links
+            if link.name in self._one_offs and link.name not in rdma and link.master not in rdma - {None}
+            if link.addresses is not None and all(cidr.startswith((LINK_LOCAL, "169.254.")) for cidr in link.addresses)
+        }
+        links = [replace(link, name=renamed.get(link.name, link.name)) for link in facts.links]
+        routes = facts.routes and tuple(route for route in facts.routes if route.dev not in renamed)
+        return replace(facts, links=tuple(link for link in links if link.name), routes=routes)
 
     def _number(self, shape: Hashable) -> int:
         return self._numbers.setdefault(shape, len(self._numbers))
@@ -116,9 +137,8 @@ class _Shapes:
             address = cidr.partition("/")[0]
             held = tuple([cover.holds(number(address)) for cover in covers]) if covers else ()
             whole = f"{address}/128" if ":" in address else f"{address}/32"
-            aliases[cidr] = aliases[address] = aliases[whole] = 1 + self._number(
-                (place, anonymous.get(subnet, subnet), held)
-            )
+            kind = cidr if address in self._shared else anonymous.get(subnet, subnet)
+            aliases[cidr] = aliases[address] = aliases[whole] = 1 + self._number((place, kind, held))
         return aliases
 
 

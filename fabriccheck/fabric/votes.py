@@ -56,11 +56,10 @@ def like_key(member: Member) -> int:
     return id(member.likes)
 
 
-def census(holdings: Mapping[Member, Collection[Value]]) -> tuple[int, set[Value]]:
-    """How many parts like nodes should have, and in which places."""
+def census(holdings: Mapping[Member, Collection[Value]]) -> tuple[int, list[Value]]:
+    """How many parts like nodes should have, and every place where one has any, the commonest first."""
     total = sum(member.weight for member in holdings)
-    held = Votes((place, member.weight) for member, places in holdings.items() for place in places)
-    common = {place for place, weight in held.counts.items() if 2 * weight > total}
-    count = max(len(common), usual(Votes((len(places), member.weight) for member, places in holdings.items())) or 0)
-    whole = [member for member, places in holdings.items() if len(places) == count]
-    return count, set(holdings[max(whole, key=lambda member: member.weight)]) if whole else common
+    held = Votes((place, member.weight) for member, places in holdings.items() for place in places).counts
+    common = sum(2 * weight > total for weight in held.values())
+    count = usual(Votes((len(places), member.weight) for member, places in holdings.items())) or 0
+    return max(common, count), [place for place, _ in held.most_common()]

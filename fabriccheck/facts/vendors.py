@@ -16,6 +16,7 @@ NIC_VENDORS = {
     0x19E5: "Huawei",
     0x1414: "Microsoft",
 }
+OTHER_INTERCONNECTS = {0x17DB, 0x1AE0}  # Slingshot and gVNIC, which NCCL reaches through a plugin, without verbs
 SOFTWARE_DRIVERS = {"rxe": "Soft-RoCE", "siw": "Soft-iWARP"}
 
 # (vendor, device) -> the card's name, and the module that gives it an RDMA device

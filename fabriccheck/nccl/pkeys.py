@@ -8,6 +8,7 @@ from fabriccheck.facts.rdma import Port
 from fabriccheck.nccl.numbers import parameter
 
 FULL_MEMBER = 0x8000  # the membership bit; alone, it is an empty slot
+KEY_BY_VALUE = "NCCL_IB_PKEY_VALUE"  # from 2.31.2
 
 
 def pkey_index(env: Mapping[str, str]) -> int:

@@ -76,10 +76,11 @@ def test_the_settings_clear_what_settings_can_mend(seed):
     snapshot = snapshot_of_case(faulty_cluster(seed))
     before = judged(snapshot)
     after = judged(with_settings(snapshot, before.settings))
-    promised = {(f.check, node) for f in before.findings if f.mended_by_settings for node in f.nodes}
-    remaining = {(f.check, node) for f in after.findings if f.severity != "info" for node in f.nodes}
+    promised = {(f.check, f.releases, node) for f in before.findings if f.mended_by_settings for node in f.nodes}
+    remaining = {(f.check, f.releases, node) for f in after.findings if f.severity != "info" for node in f.nodes}
     assert not promised & remaining
-    assert remaining <= {(f.check, node) for f in before.findings for node in f.nodes}, "the first report kept one back"
+    told = {(f.check, node) for f in before.findings if not f.mended_by_settings for node in f.nodes}
+    assert {(check, node) for check, _, node in remaining} <= told, "the first report kept one back"
 
 
 # In these, None is a value ("there is none"), not a gap.

@@ -92,3 +92,20 @@ def test_a_fault_behind_another_is_told_at_once():
     report = report_of(nodes, "2.18.5")
     assert raised(report) == {"gid.link-local": ["gpu01", "gpu02"], "gid.empty": ["gpu02"]}
     assert not only(report, "gid.empty").mended_by_settings
+
+
+def test_interfaces_named_after_a_mac_or_a_pod_make_no_new_shape():
+    nodes = cluster(6, rails=2)
+    for node in nodes:
+        node.plain_links = {f"enxbe3af2b605{node.number:02}": "169.254.3.1/24"}
+        node.plain_links |= {f"cali{node.number}x{pod}": f"fe80::ecee:{pod}/64" for pod in range(node.number)}
+    report = report_of(nodes)
+    assert len(report.jobs[0].cluster.members) == 1
+    assert raised(report) == {"net.bootstrap": [node.name for node in nodes]}
+
+
+def test_a_fault_that_settings_mend_for_new_releases_excludes_no_node():
+    nodes = cluster(2, rails=2)
+    nodes[1].nics[0].shift_gids(4)
+    report = report_of(nodes, None, {"NCCL_IB_GID_INDEX": "1"})
+    assert (report.verdict, report.bad_nodes) == ("fail", [])

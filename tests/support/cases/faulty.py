@@ -426,3 +426,105 @@ def three_faults_on_three_nodes():
     nodes[4].nic("mlx5_7").readdress("10.2.7.6/24")
     errors = {"pcie.acs": ["gpu01"], "port.down": ["gpu03"], "net.duplicate-address": ["gpu05", "gpu06"]}
     return Case(nodes, errors=errors, settings=False)
+
+
+def every_rail_down_everywhere_and_a_storage_card_up():
+    nodes = cluster(2)
+    for node in nodes:
+        for nic in node.nics:
+            nic.up = False
+        layouts.under_switch(node, 0, "mlx5_8", "ens1f0", f"10.50.0.{node.number}/24")
+    return Case(nodes, env={"NCCL_IB_HCA": "^mlx5_8"}, errors={"port.down": PAIR}, settings=False)
+
+
+def rail_down_beside_a_like_storage_card():
+    nodes = cluster(1)
+    layouts.under_switch(nodes[0], 0, "mlx5_8", "ens1f0", "10.50.0.1/24", CX7, gbps=400)
+    nodes[0].nic("mlx5_0").up = False
+    return Case(nodes, env={"NCCL_IB_HCA": "^mlx5_8"}, errors={"port.down": ["gpu01"]}, settings=False)
+
+
+def rail_lost_and_a_like_storage_card_in_a_cpu_slot():
+    nodes = cluster(2, infiniband=True)
+    for node in nodes:
+        node.add_side_nic("mlx5_8", "ibs1", None, CX7, gbps=400, infiniband=True, ipv6=False)
+    nodes[1].remove("mlx5_2")
+    return Case(nodes, env={"NCCL_IB_HCA": "^mlx5_8"}, errors={"port.missing": ["gpu02"]})
+
+
+def rail_fitted_with_an_older_card():
+    nodes = cluster()
+    nic = nodes[1].nic("mlx5_3")
+    nic.card, nic.pci.device, nic.gbps = CX6DX, CX6DX.device, 100
+    return Case(nodes, warnings={"port.rate": ["gpu02"]})
+
+
+def each_of_two_nodes_lost_another_nic():
+    nodes = cluster(2)
+    nodes[0].remove("mlx5_1")
+    nodes[1].remove("mlx5_6")
+    return Case(nodes, errors={"port.missing": PAIR})
+
+
+def most_nodes_lost_the_same_gpu():
+    nodes = cluster(3)
+    for node in nodes[:2]:
+        node.pci.remove(node.gpus.pop(3))
+    return Case(nodes, errors={"gpu.missing": PAIR})
+
+
+def every_gpu_of_one_node_lost():
+    nodes = cluster(3)
+    layouts.without_gpus(nodes[1], nodes[1].product)
+    return Case(nodes, errors={"gpu.missing": ["gpu02"]})
+
+
+def seven_gpus_on_a_lone_node():
+    nodes = cluster(1)
+    nodes[0].pci.remove(nodes[0].gpus.pop(3))
+    return Case(nodes, warnings={"gpu.missing": ["gpu01"]})
+
+
+def a_loss_hides_no_other_fault():
+    nodes = cluster()
+    nodes[1].pci.remove(nodes[1].gpus.pop(7))
+    nodes[1].nic("mlx5_0").pci.width = 4
+    layouts.swap_addresses(nodes[1].nic("mlx5_2"), nodes[1].nic("mlx5_3"))
+    return Case(nodes, errors={"gpu.missing": ["gpu02"]}, warnings={"pcie.link": ["gpu02"], "rail.order": ["gpu02"]})
+
+
+def _with_ipoib():
+    nodes = cluster(infiniband=True)
+    for node in nodes:
+        node.nics[0].addresses = [f"10.8.0.{node.number}/24"]
+    return nodes
+
+
+def one_node_lost_its_ipoib_address():
+    nodes = _with_ipoib()
+    nodes[2].nics[0].addresses = []
+    return Case(nodes, errors={"net.bootstrap": ["gpu03"]})
+
+
+def duplicate_ipoib_address():
+    nodes = _with_ipoib()
+    nodes[2].nics[0].addresses = ["10.8.0.2/24"]
+    return Case(nodes, errors={"net.duplicate-address": ["gpu02", "gpu03"]})
+
+
+def one_node_leaves_a_rail_out():
+    nodes = cluster(per_switch=2)
+    nodes[0].files["nccl.conf"] = "NCCL_IB_HCA=^=mlx5_3\n"
+    return Case(nodes, warnings={"hca.filter": ["gpu01"]})
+
+
+def discards_at_their_ceiling():
+    nodes = cluster(infiniband=True)
+    nodes[0].nic("mlx5_1").counters = {"port_xmit_discards": 65535}
+    return Case(nodes, warnings={"port.errors": ["gpu01"]})
+
+
+def topology_file_cut_short():
+    nodes = cluster(2)
+    nodes[0].files["topo.xml"] = layouts.topology_xml(nodes[0])[:100]
+    return Case(nodes, env={"NCCL_TOPO_FILE": "/etc/topo.xml"}, errors={"nccl.conf": ["gpu01"]})

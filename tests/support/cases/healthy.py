@@ -217,3 +217,27 @@ def half_the_rails_never_cabled():
     for nic in (nic for node in nodes for nic in node.nics[1::2]):
         nic.up, nic.side = False, True
     return Case(nodes)
+
+
+def faster_infiniband_storage_beside_roce_rails():
+    nodes = cluster(2)
+    for node in nodes:
+        for nic in node.nics:
+            nic.gbps = 100
+        for name in ("mlx5_8", "mlx5_9"):
+            node.add_side_nic(name, f"ib{name[-1]}", None, CX7, gbps=400, infiniband=True, ipv6=False)
+    return Case(nodes, env={"NCCL_IB_HCA": RAILS})
+
+
+def a_spare_port_up_on_one_of_two_nodes():
+    nodes = cluster(2, infiniband=True)
+    for node in nodes:
+        layouts.second_port(node, node.nics[0], "mlx5_8", None, up=node.number == 2, side=True, ipv6=False)
+    return Case(nodes, env={"NCCL_IB_HCA": RAILS})
+
+
+def guests_of_two_sizes():
+    nodes = [*cluster(3), server(4, rails=4)]
+    for node in nodes:
+        node.virtual = True
+    return Case(nodes)
