@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
 from fabriccheck.audit.auditor import NO_RDMA
 from fabriccheck.audit.result import Report
 from fabriccheck.checks.findings import Unchecked
+from fabriccheck.facts.node import Node
 from fabriccheck.text import counted, listed
 
 SUBJECTS = {"pcie.acs": "ACS", "pcie.iommu": "IOMMU", "qos.lossless": "QoS", "qos.mismatch": "QoS"}
@@ -61,3 +63,11 @@ def by_reason(unchecked: list[Unchecked]) -> list[tuple[list[str], Unchecked]]:
     for entry in unchecked:
         groups.setdefault((entry.reason, entry.fix, tuple(entry.nodes)), ([], entry))[0].append(entry.check)
     return list(groups.values())
+
+
+def silent_by_status(nodes: Sequence[Node]) -> dict[str, list[Node]]:
+    groups: dict[str, list[Node]] = {}
+    for node in nodes:
+        if node.facts is None:
+            groups.setdefault(node.status, []).append(node)
+    return groups

@@ -12,7 +12,7 @@ from fabriccheck.checks.findings import Finding
 from fabriccheck.facts.node import Node
 from fabriccheck.report.screen import STYLES, Screen, node_list
 from fabriccheck.report.shell import alike_nodes, export
-from fabriccheck.report.summary import by_reason, has_no_rdma, headline, scope
+from fabriccheck.report.summary import by_reason, has_no_rdma, headline, scope, silent_by_status
 from fabriccheck.text import counted, listed
 
 MOST_FINDINGS = 20
@@ -59,11 +59,7 @@ def show_finding(finding: Finding, screen: Screen) -> None:
 
 
 def show_silent_nodes(nodes: Sequence[Node], screen: Screen) -> None:
-    groups: dict[str, list[Node]] = {}
-    for node in nodes:
-        if node.facts is None:
-            groups.setdefault(node.status, []).append(node)
-    for status, silent in groups.items():
+    for status, silent in silent_by_status(nodes).items():
         screen.line()
         screen.line(("NO FACTS", STYLES["incomplete"]), f" from {node_list([node.name for node in silent])}: {status}")
         example = f"{silent[0].name}: " * (len(silent) > 1)

@@ -8,6 +8,7 @@ from fabriccheck.audit.result import JobView, Report
 from fabriccheck.fabric.matrix import Pairing, pairings
 from fabriccheck.fabric.member import Member, Nic
 from fabriccheck.fabric.rails import rail_of
+from fabriccheck.facts.rdma import Gid
 from fabriccheck.facts.vendors import model_name
 from fabriccheck.nccl.releases import label
 from fabriccheck.report.screen import Part, Screen, node_list
@@ -90,6 +91,10 @@ def picked_by(job: JobView, nic: Nic) -> dict[int, str]:
     return {index: label(some, every) for index, some in picks.items()}
 
 
+def is_good_pick(gid: Gid | None) -> bool:
+    return gid is not None and is_routable(number(gid.address)) and gid.version != 1
+
+
 def _gid_rows(job: JobView, member: Member) -> Iterator[list[Part]]:
     for nic in member.nics:
         picks = picked_by(job, nic)
@@ -97,10 +102,9 @@ def _gid_rows(job: JobView, member: Member) -> Iterator[list[Part]]:
         lead: list[Part] = [nic.id, ROLES[nic.role] + ", down" * (not nic.active and nic.role != "unused")]
         for index in sorted({*table, *picks}):
             gid = table.get(index)
-            good = gid is not None and is_routable(number(gid.address)) and gid.version != 1
             mark: Part = ""
             if index in picks:
-                mark = (f"<- picks {picks[index]}".strip(), "green" if good else "bold red")
+                mark = (f"<- picks {picks[index]}".strip(), "green" if is_good_pick(gid) else "bold red")
             elif nic.target and nic.target.gid == gid and picks:
                 mark = "should pick"
             version = f"v{gid.version}" if gid and gid.version and nic.kind == "RoCE" else ""

@@ -11,13 +11,12 @@ from fabriccheck.checks.findings import Finding
 from fabriccheck.fabric.member import Member, Nic
 from fabriccheck.fabric.rails import rail_of
 from fabriccheck.facts.node import Node
-from fabriccheck.facts.rdma import Gid
 from fabriccheck.report.html.measured import port_results
 from fabriccheck.report.html.pool import Pool, visible
 from fabriccheck.report.html.trees import Trees
-from fabriccheck.report.views import ROLES, picked_by
+from fabriccheck.report.views import ROLES, is_good_pick, picked_by
 from fabriccheck.text import printable
-from fabriccheck.topology.addresses import is_routable, number
+from fabriccheck.topology.addresses import number
 
 Marks = list[tuple[int, list[str]]]  # a node's findings by number, each with its places there
 
@@ -51,7 +50,7 @@ class _Rows:
                 self._unchecked.setdefault(name, {})[entry.check] = None
 
     def of_likes(self, job: JobView, likes: list[Member]) -> Iterator[list[object]]:
-        rails = max(len(member.fabric) for member in likes)
+        rails = max(max(member.width, len(member.fabric)) for member in likes)
         for member in likes:
             system = member.facts.system
             shape = {
@@ -141,15 +140,11 @@ def _gid_rows(job: JobView, nic: Nic) -> list[dict[str, object]]:
         if gid and nic.kind == "RoCE":
             row |= {"version": gid.version, "netdev": gid.netdev}
         if index in picks:
-            row |= {"pick": "good" if _serves(gid) else "bad", "releases": picks[index]}
+            row |= {"pick": "good" if is_good_pick(gid) else "bad", "releases": picks[index]}
         elif picks and nic.target and nic.target.gid == gid:
             row["pick"] = "better"
         rows.append(row)
     return rows
-
-
-def _serves(gid: Gid | None) -> bool:
-    return gid is not None and is_routable(number(gid.address)) and gid.version != 1
 
 
 def _addresses(member: Member, node: Node) -> list[list[str]]:

@@ -18,12 +18,11 @@ from fabriccheck.advice.settings import Settings
 from fabriccheck.audit.result import Report
 from fabriccheck.checks.catalog import CHECKS
 from fabriccheck.fabric.matrix import pairings
-from fabriccheck.facts.node import Node
 from fabriccheck.report.html.measured import outcomes, rate_spread
 from fabriccheck.report.html.nodemap import map_data
 from fabriccheck.report.shell import alike_nodes, as_script, export
 from fabriccheck.report.standing import standings
-from fabriccheck.report.summary import by_reason, headline, scope
+from fabriccheck.report.summary import by_reason, headline, scope, silent_by_status
 from fabriccheck.report.terminal import WHO
 from fabriccheck.text import counted, folded, listed, printable
 
@@ -58,7 +57,7 @@ def render_html(report: Report) -> str:
         headline=headline(report),
         scope=scope(report),
         standings=Counter(standings(report).values()),
-        silent=_by_cause(report.snapshot.nodes),
+        silent=list(silent_by_status(report.snapshot.nodes).values()),
         unchecked=by_reason(report.unchecked),
         setting_blocks=_setting_blocks(report.settings),
         setting_script=as_script(report.settings, report.snapshot.nodes).splitlines(),
@@ -97,14 +96,6 @@ def _asset(name: str) -> str:
 
 def _digest(text: str) -> str:
     return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
-
-
-def _by_cause(nodes: list[Node]) -> list[list[Node]]:
-    groups: dict[str, list[Node]] = {}
-    for node in nodes:
-        if node.facts is None:
-            groups.setdefault(node.status, []).append(node)
-    return list(groups.values())
 
 
 def _setting_blocks(settings: Settings) -> list[tuple[list[str], list[str]]]:
