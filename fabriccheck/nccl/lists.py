@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from fabriccheck.nccl import releases
@@ -31,6 +32,7 @@ class NameList(NamedTuple):
         return named != self.negated
 
 
+@lru_cache(maxsize=256)
 def parse_list(text: str, release: Release, most: int) -> NameList:
     negated = text.startswith("^")
     exact = release >= releases.EXACT_LISTS and text.startswith("=", negated)
