@@ -48,14 +48,15 @@ def rates(ports: list[Port]) -> Plan[dict[Port, Rate | Untested]]:
             else:
                 detail = f"at line rate, {outcome.detail}" if isinstance(outcome, Failed) else "perftest gave no rate"
                 gaps |= dict.fromkeys((trial.one, trial.other), Untested("trouble", detail))
-    return {port: gaps.get(port, Untested("no-partner")) for port in ports} | dict(_rates(readings))
+    stalled, alone = Untested("trouble", "at line rate, nothing arrived"), Untested("no-partner")
+    return {port: gaps.get(port, stalled if readings[port] else alone) for port in ports} | dict(_rates(readings))
 
 
 def _rates(readings: Readings) -> Iterator[tuple[Port, Rate]]:
     best = _best(readings)
     median = median_high(best.values() or [0])
     usual = _reaching(best, median)
-    for port, gbps in best.items():
+    for port, gbps in best.items() if median else ():
         _, partner = max(readings[port], key=lambda reading: (reading[1] in usual, reading[0]))
         yield port, Rate(round(gbps, 6), round(median, 6), partner.as_peer(), partner in usual)
 

@@ -134,22 +134,28 @@ def _judge(scene: Scene, *, of_mtu: bool) -> Said:
             yield _blind(nic, node, _explain(untested) if untested else NOT_MEASURED)
         if results and own and own.failure:
             advised = recommended_attempt(results, scene.releases[-1])
-            failure = (advised and advised.failure) or own.failure
-            if (failure.passing_mtu is not None) == of_mtu:
-                yield _fault(nic, own, advised, failure, rails).but(only=(node.name,))
+            remaining = _remaining(own.failure, advised)
+            if ((remaining or own.failure).passing_mtu is not None) == of_mtu:
+                yield _fault(nic, own, advised, remaining, rails).but(only=(node.name,))
 
 
-def _fault(nic: Nic, own: Attempt, advised: Attempt | None, failure: Failure, rails: _Rails) -> Fault:
-    """`failure` is the one that remains under the recommended settings, if one does."""
+def _remaining(own: Failure, advised: Attempt | None) -> Failure | None:
+    """What the recommended settings leave of a failure. Mending a port's own rail is a cure, whatever lies beyond."""
+    if advised is None:
+        return own
+    return None if advised.failure and advised.failure.across_rails > own.across_rails else advised.failure
+
+
+def _fault(nic: Nic, own: Attempt, advised: Attempt | None, remaining: Failure | None, rails: _Rails) -> Fault:
     assert own.failure
+    failure, cured = remaining or own.failure, remaining is None
     evidence = f"{nic.label}, with {_describe(nic, own.setting)}, {_what_happened(own.failure)}"
-    cured = advised is not None and advised.failure is None
     if advised and (cured or advised.setting != own.setting):
-        then = _what_happened(advised.failure) if advised.failure else "passes"
+        then = _what_happened(remaining) if remaining else "passes" + " along its rail" * bool(advised.failure)
         evidence += f"; with the recommended settings ({_describe(nic, advised.setting)}) it {then}"
     fault = Fault(nic.member, (nic.id,), NO_PATH[failure.blame], evidence, WHERE_TO_LOOK[failure.blame])
-    if failure.across_rails and own.setting.cross_nic != 1:
-        fault = fault.but(severity="warning") if own.failure.across_rails else fault
+    if own.failure.across_rails and own.setting.cross_nic != 1:
+        fault = fault.but(severity="warning")
     if cured:
         summary = "RDMA traffic fails with the job's settings, and passes with the recommended ones"
         return fault.but(summary=summary, fix=USE_THE_SETTINGS, remedy="settings")
@@ -175,7 +181,7 @@ def _small_mtu(fault: Fault, nic: Nic, used: int, passing: int) -> Fault:
     if nic.kind == "RoCE":
         fix = (
             f"Raise the MTU of the switch ports on the path to at least {used + ROCE_HEADERS}. Until then, an "
-            f"interface MTU of {max(1500, passing + ROCE_HEADERS) if passing >= 1024 else passing + ROCE_HEADERS} "
+            f"interface MTU of {1500 if passing == 1024 else passing + ROCE_HEADERS} "
             f"on these ports works, more slowly {DISRUPTS}."
         )
     return fault.but(

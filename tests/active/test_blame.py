@@ -155,6 +155,15 @@ def test_what_the_recommended_settings_cure_is_kept_apart_from_what_they_do_not(
     assert report.bad_nodes == ["gpu04"]
 
 
+def test_a_setting_that_mends_the_rail_is_the_remedy_though_rails_do_not_cross():
+    fabric = Fabric(roce(3, nccl="2.20.5"))
+    fabric.leaf, fabric.routed = {"gpu03": 1}, False
+    report = fabric.report()
+    (error,) = [finding for finding in measured(report) if finding.severity == "error"]
+    assert (error.nodes, error.remedy, report.bad_nodes) == (["gpu03"], "settings", [])
+    assert error.evidence[0].endswith("it passes along its rail")
+
+
 def test_an_empty_slot_is_blamed_even_between_two_nodes():
     nodes = machines.cluster(2, rails=1)
     nodes[1].nics[0].shift_gids(4)
