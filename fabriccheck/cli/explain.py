@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from enum import Enum
 from typing import Annotated
 
@@ -48,9 +49,12 @@ def explain(
         from fabriccheck.cli.sources import get_snapshot
         from fabriccheck.triage.cluster import join
 
-        explanation = join(log, *judge(log), audit(get_snapshot(sources), Policy(skip=tuple(sources.skip or ()))))
+        report = audit(get_snapshot(sources), Policy(skip=tuple(sources.skip or ())))
+        inventory = f" -i {shlex.quote(sources.inventory)}" if sources.inventory and sources.inventory != "-" else ""
+        explanation = join(log, *judge(log), report, inventory)
     else:
         explanation = present(log, *judge(log))
+    del log  # its memory serves the terminal's libraries
     if format is Format.json:
         echo(msgspec.json.format(msgspec.json.encode(explanation)))
     else:

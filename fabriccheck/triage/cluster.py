@@ -33,7 +33,7 @@ _SAME_SYMPTOM = {
 }
 
 
-def join(log: JobLog, diagnosis: Diagnosis, others: list[Diagnosis], report: Report) -> Explanation:
+def join(log: JobLog, diagnosis: Diagnosis, others: list[Diagnosis], report: Report, source: str = "") -> Explanation:
     nodes = report.snapshot.nodes
     seen = _addresses(diagnosis)
     owners = _owners(nodes, {*seen, *diagnosis.hosts})
@@ -48,7 +48,7 @@ def join(log: JobLog, diagnosis: Diagnosis, others: list[Diagnosis], report: Rep
         diagnosis = _confirmed(diagnosis, findings[0]) if findings else diagnosis
     else:  # a fault of the cluster is worth knowing, but is no proof that it hit this job
         findings = [found for found in findings if found.severity == "error" and diagnosis.verdict == "undetermined"]
-    explanation = replace(present(log, diagnosis, others), endpoints=endpoints, findings=findings)
+    explanation = replace(present(log, diagnosis, others, source), endpoints=endpoints, findings=findings)
     if involved.isdisjoint(node.name for node in nodes if node.facts):
         explanation.notes.append("The cluster's facts cover none of this job's hosts.")
     explanation.notes += filter(None, [report.snapshot.note])

@@ -26,6 +26,11 @@ class Event(msgspec.Struct, gc=False):
     def get(self, name: str) -> str:
         return self.fields.get(name, "")
 
+    @property
+    def error(self) -> str:
+        """The text of a failed call's errno."""
+        return self.get("error").partition(" errno")[0].strip()
+
     def number(self, name: str) -> int | None:
         return int(self.fields[name]) if name in self.fields else None
 

@@ -47,11 +47,12 @@ class Explanation(msgspec.Struct, kw_only=True):
     findings: list[Finding] = []
 
 
-def present(log: JobLog, diagnosis: Diagnosis, others: list[Diagnosis]) -> Explanation:
+def present(log: JobLog, diagnosis: Diagnosis, others: list[Diagnosis], source: str = "") -> Explanation:
+    """`source` is the option, if any, with which the suggested commands reach the nodes."""
     hosts = diagnosis.hosts
     # A path has two ends, so checking a lone suspect tells little.
     nodes = folded(hosts if len(hosts) > 1 else [*hosts, *sorted(log.hosts)])
-    option = f" -w {shlex.quote(nodes)}" if nodes else ""
+    option = source + (f" -w {shlex.quote(nodes)}" if nodes else "")
     return Explanation(
         verdict=diagnosis.verdict,
         cause=diagnosis.cause,
@@ -84,7 +85,9 @@ def _asides(log: JobLog, diagnosis: Diagnosis) -> list[str]:
     asides = {
         "A link went down, but nothing ties that to a failure.": [event for event, _ in link_losses(log)],
         "A GID table changed while the job ran, which breaks connections that use the old entry.": log.of("gid_change"),
-        "A GPU reported a hardware fault at another time.": [e for e in xids if e.number("xid") in HARDWARE_XIDS],
+        "A GPU reported a hardware fault at another time or on another host.": [
+            e for e in xids if e.number("xid") in HARDWARE_XIDS
+        ],
         "A GPU logged an Xid that shows no hardware fault.": [e for e in xids if e.number("xid") not in HARDWARE_XIDS],
         "The OOM killer ended a process that does not seem to be this job's.": log.of("oom_kill"),
         "Some ranks have fewer RDMA ports than others.": log.of("mixed_counts"),

@@ -6,6 +6,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from string import digits
 
 from fabriccheck.triage.events import Event
 
@@ -35,6 +36,7 @@ _PER_HOST = {
 }
 _PER_GPU = {"channel", "direct_off", "direct_on"}
 _ONCE = {"nodes", "world"}
+_RANKS = list(range(MOST_RANKS))
 
 
 class JobLog:
@@ -65,6 +67,10 @@ class JobLog:
     def of(self, *kinds: str) -> list[Event]:
         return [event for kind in kinds for event in self._events[kind].values()]
 
+    def settings(self, name: str) -> list[Event]:
+        """The lines in which NCCL reports the variable NCCL_<name>."""
+        return [event for event in self.of("setting") if event.get("name") == name]
+
     def see_ranks(self, ranks: Iterable[int]) -> None:
         if len(self.ranks) < 4 * MOST_RANKS:
             self.ranks.update(ranks)
@@ -93,6 +99,13 @@ class JobLog:
     def has_process(self, pid: int | None) -> bool:
         return any(pid == known for _, known in self._rank_of) or any(e.number("pid") == pid for e in self.of("exit"))
 
+    def is_bystander(self, host: str | None) -> bool:
+        """Every rank is on another host. The names must be of one scheme, since a pod's is not its node's."""
+        if host is None or not 0 < self.size <= len(self._host_of):
+            return False
+        name, names = host.partition(".")[0], {known.partition(".")[0] for known in self.hosts}
+        return name not in names and all(known.rstrip(digits) == name.rstrip(digits) for known in names)
+
     def on_one_node(self) -> bool:
         """Whether the logs show that the job had no second node."""
         if len(self.hosts) > 1:
@@ -105,8 +118,9 @@ class JobLog:
         """Give each event the rank and host that other lines reveal."""
         if any("local" in event.fields for event in self.of("exit")) and len(self.hosts) != 1:
             self._labels_are_ranks = False  # a task is then a torchrun agent
+        self._inits.clear()
         self._drop_unmarked_copies()
-        events = [event for kept in self._events.values() for event in kept.values()]
+        events = (event for kept in self._events.values() for event in kept.values())
         hosts_by_file = {file: self._host_of_file(file) for file in self.files}
         for event in events:
             if event.host is None and not event.kernel:
@@ -160,6 +174,7 @@ class JobLog:
                 self._host_of_label[event.label] = event.host
             if event.rank is not None and event.rank < MOST_RANKS:
                 self._host_of.setdefault(event.rank, event.host)
+        event.rank, event.member, event.label = map(_one_copy, (event.rank, event.member, event.label))
         if event.rank is not None and event.label not in (None, event.rank):
             self._labels_are_ranks = False
 
@@ -168,24 +183,31 @@ class JobLog:
         signature = (kind, *event.fields.items())
         key = hash((signature, _source(event)))
         if key in kept:
-            if (
-                kind in ("link", "async") and event.file == kept[key].file
-            ):  # a link's last change matters as much as its first
+            # A link's last change matters as much as its first.
+            if kind in ("link", "async") and event.file == kept[key].file:
                 kept[key, "again"] = event
             return False
         shared = self._fields[kind]
         if len(kept) >= _LIMITS.get(kind, MOST_EVENTS) and (signature in shared or len(shared) >= MOST_QUOTED):
             self.overflowed.add(kind)
             return False
-        if len(shared) < MOST_QUOTED or signature in shared:
+        event.fields = self._shared(event)
+        if signature in shared:
             self._quoted[signature] += 1
-            event.fields = shared.setdefault(signature, event.fields)
         event.text = event.text[:LONGEST_QUOTE] if 0 < self._quoted[signature] <= QUOTED else ""
         kept[key] = event
         return True
 
+    def _shared(self, event: Event) -> dict[str, str]:
+        """One copy of the fields for the thousands of ranks that say the same."""
+        shared, signature = self._fields[event.kind], (event.kind, *event.fields.items())
+        if len(shared) < MOST_QUOTED:
+            return shared.setdefault(signature, event.fields)
+        return shared.get(signature, event.fields)
+
     def _add_init(self, event: Event) -> bool:
-        size, member, key = int(event.get("size")), event.member or 0, (event.host, event.pid, event.get("comm"))
+        size, member = int(event.get("size")), event.member or 0
+        key = event.host, event.pid, event.fields.pop("comm")
         if size > self.size:  # ranks are numbered as in the largest communicator
             self.size = size
             self._rank_of.clear()
@@ -202,6 +224,7 @@ class JobLog:
         elif len(self.pending) < MOST_RANKS:
             event.rank = self._rank_of.get(key[:2], event.rank)
             event.text = event.text[:LONGEST_QUOTE] if len(self.pending) < MOST_QUOTED else ""
+            event.fields = self._shared(event)
             self.pending[key] = event
         known = len(self._inits)
         if known < MOST_INITS:
@@ -227,6 +250,11 @@ class JobLog:
                 ended.host, ended.rank = host, rank
                 return True
         return self._keep(Event("exit", event.fields, event.file, event.line, event.text, host, rank))
+
+
+def _one_copy(rank: int | None) -> int | None:
+    """Python makes a new object of each number that it parses, and a large job has millions."""
+    return rank if rank is None or rank >= MOST_RANKS else _RANKS[rank]
 
 
 def _source(event: Event) -> object:

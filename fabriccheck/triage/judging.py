@@ -14,17 +14,28 @@ Cause = Callable[[JobLog], Diagnosis | None]
 
 
 def _lost_traffic(log: JobLog) -> Diagnosis | None:
-    """Unanswered packets are a cause of their own only where no lost link, exit or desync explains them."""
+    """Unanswered packets are a cause of their own only where no lost link, death or desync explains them."""
     found = connections.unanswered(log)
     if found is None:
         return None
     if link := devices.link_event(log):
         link.evidence += found.evidence[:2]
         return link
+    # A launcher may tell of a death only when the step ends, after the errors that it caused.
+    if log.of("oom_report") or processes.crashed_quietly(log):
+        return None
     if (left := processes.exited(log)) and precedes(left.evidence[0], found.evidence[0]):
         return None
     teardown = any(precedes(wait, found.evidence[0]) for wait in log.of(*WAITS)[:SAMPLE])
     return None if teardown and any(_found(log, _DESYNCS)) else found
+
+
+def _stalled_by_link(log: JobLog) -> Diagnosis | None:
+    """A link that came back and failed no transfer does not explain ranks that are out of step."""
+    survived = all(recovered for _, recovered in devices.link_losses(log)) and not log.of("completion")
+    if survived and any(found.verdict == "not-fabric" for found in _found(log, _DESYNCS)):
+        return None
+    return devices.link_event(log)
 
 
 def _stuck_start(log: JobLog) -> Diagnosis | None:
@@ -57,7 +68,7 @@ _ROOTS: tuple[Cause, ...] = (
 _DESYNCS: tuple[Cause, ...] = (ranks.named_by_pytorch, ranks.out_of_step, ranks.behind)
 # Accounts of a failure that has no such root, from the most telling to the least.
 _ACCOUNTS: tuple[Cause, ...] = (
-    devices.link_event,
+    _stalled_by_link,
     *_DESYNCS,
     processes.application_xid,
     processes.logged_exception,
@@ -89,7 +100,8 @@ def judge(log: JobLog) -> tuple[Diagnosis, list[Diagnosis]]:
     else:
         first = next(_found(log, _WITHOUT_ERROR), None) or _no_failure(log)
     first.hosts = first.hosts or distinct(log.host_of(rank) for rank in first.ranks)
-    return first, [other for other in roots + slow if other.cause != first.cause]
+    told = {first.cause, "active.unreachable"}  # packets to a rank that failed first go unanswered
+    return first, [other for other in roots + slow if other.cause not in told]
 
 
 def _found(log: JobLog, causes: Iterable[Cause]) -> Iterator[Diagnosis]:

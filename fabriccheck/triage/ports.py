@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from ipaddress import IPv4Address, IPv6Address, ip_network
 
 from fabriccheck.triage.events import Event
@@ -17,6 +18,14 @@ _PORT = re.compile(r"([\w.-]+):\d+(?::-?\d+)*/(IB|RoCE)")
 def link_layers(devices: Event) -> dict[str, str]:
     """By device, from a `NET/IB : Using` line."""
     return dict(_PORT.findall(devices.get("list")))
+
+
+def odd_port_counts(log: JobLog) -> tuple[int, list[Event]]:
+    """How many ports most hosts use, and the `Using` lines of the hosts that use another number."""
+    lists = {event.host: event for event in log.of("devices")}.values()
+    counts = Counter(len(link_layers(line)) for line in lists)
+    usual, hosts = counts.most_common(1)[0] if counts else (0, 0)
+    return usual, [line for line in lists if len(link_layers(line)) != usual and hosts * 2 > len(lists)]
 
 
 def parse_gid(text: str) -> Address | None:
@@ -35,9 +44,9 @@ def chosen_gid(queue_pair: Event) -> Address:
 
 def on_infiniband(log: JobLog, event: Event) -> bool:
     """There every GID is fe80::, and rightly so."""
-    layers = [link_layers(devices) for devices in log.of("devices") if devices.host == event.host]
-    used = {layer for ports in layers for dev, layer in ports.items() if event.get("dev") in ("", dev)}
-    return used == {"IB"}
+    lists = [link_layers(devices) for devices in log.of("devices") if devices.host == event.host]
+    layers = {dev: layer for ports in lists for dev, layer in ports.items()}
+    return layers.get(event.get("dev")) == "IB" or set(layers.values()) == {"IB"}
 
 
 def same_subnet(one: Address, other: Address) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from fabriccheck.triage.events import Event
 
@@ -58,5 +59,10 @@ def _time(head: str) -> float | None:
             month = int(name) if name.isdigit() else _MONTHS.index(name) + 1
             hour, minute, second = map(int, clock.groups())
             if 1 <= month <= 12:
-                return float((((_DAYS_BEFORE[month - 1] + int(day)) * 24 + hour) * 60 + minute) * 60 + second)
+                return _seconds(month, int(day), hour, minute, second)
     return None
+
+
+@lru_cache(maxsize=1024)  # thousands of ranks then share one number
+def _seconds(month: int, day: int, hour: int, minute: int, second: int) -> float:
+    return float((((_DAYS_BEFORE[month - 1] + day) * 24 + hour) * 60 + minute) * 60 + second)

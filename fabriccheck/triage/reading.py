@@ -22,7 +22,7 @@ STDIN = "-"
 CHUNK = 1 << 20
 LONGEST_LINE = 16 << 20
 
-_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _HOLE = re.compile(rb"\0{64,}")  # several nodes appending to one file on NFS leave these
 _CONTROLS = bytes(set(range(32)) - set(b"\a\b\t\n\v\f\r\x1b"))

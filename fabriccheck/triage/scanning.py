@@ -75,7 +75,7 @@ class Scanner:
         return line + _newlines(chunk[counted:]), news
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=4)
 def _database(muted: frozenset[int]) -> hyperscan.Database:
     database = hyperscan.Database()
     database.compile(

@@ -19,7 +19,7 @@ BREAKS = ("completion", "transport", "modify_qp", "verbs", "closed", "connect", 
 _RELAYED = re.compile(
     r"(?i)nccl|rccl|gloo|\bdist\w+Error|c10d|ChildFailed|^Signal|Rendezvous|CalledProcess|Process(Exited|Raised)"
     r"|barrier|timed? ?out|connect|broken ?pipe|EOFError|socket|Ray\w*Error|Actor\w*Error|Engine\w*Error"
-    r"|between collectives|signal: Terminated|out ?of ?memory"
+    r"|between collectives|signal: Terminated|out ?of ?memory|ALLOC_FAILED|bad_alloc"
 )
 
 
@@ -34,10 +34,8 @@ def is_uncaught(exception: Event) -> bool:
 
 def was_fatal(log: JobLog, exception: Event) -> bool:
     """It ends its log, or is of a kind that programs don't survive."""
-    deadly = re.match(r"Dist|ChildFailed|Accelerator", exception.get("name")) or "CUDA error" in exception.get(
-        "message"
-    )
-    return bool(deadly) or exception.line == log.last_line.get(exception.file)
+    deadly = exception.get("name").startswith(("Dist", "ChildFailed", "Accelerator"))
+    return deadly or "CUDA error" in exception.get("message") or exception.line == log.last_line.get(exception.file)
 
 
 def network_symptoms(log: JobLog) -> list[Event]:
@@ -53,8 +51,13 @@ def failures(log: JobLog) -> list[Event]:
 
 
 def near_failure(log: JobLog, events: list[Event]) -> list[Event]:
-    """Without those whose stamps put them long before the job's failure, or after it."""
-    times = [event.time for event in failures(log) if event.time is not None]
+    """Without those whose stamps put them long before the job's failure or after it, and those of other hosts."""
+    bystanders = {host for host in {event.host for event in events if event.kernel} if log.is_bystander(host)}
+    events = [event for event in events if event.host not in bystanders]
+    signs = failures(log)
+    if log.destroyed and not signs and not log.of("oom"):  # the job ended well, so the kernel speaks of another
+        return [event for event in events if not event.kernel]
+    times = [event.time for event in signs if event.time is not None]
     if not times:
         return events
     waits = [ms / 1000 for event in log.of("timeout", "gloo_timeout") if (ms := event.number("ms"))]
@@ -62,11 +65,11 @@ def near_failure(log: JobLog, events: list[Event]) -> list[Event]:
     return [event for event in events if event.time is None or earliest <= event.time <= latest]
 
 
-def after_timeouts(log: JobLog, events: list[Event]) -> list[Event]:
-    """Those that are stamped later than the first time-out, and so belong to the job's teardown."""
+def before_teardown(log: JobLog, events: list[Event]) -> list[Event]:
+    """Without those that are stamped later than the first time-out, and so belong to the job's teardown."""
     times = [event.time for event in log.of(*WAITS) if event.time is not None]
     limit = min(times, default=float("inf")) + CLOCK_SKEW
-    return [event for event in events if event.time is not None and event.time > limit]
+    return [event for event in events if event.time is None or event.time <= limit]
 
 
 def unprovoked(log: JobLog, deaths: list[Event]) -> list[Event]:
@@ -74,10 +77,8 @@ def unprovoked(log: JobLog, deaths: list[Event]) -> list[Event]:
     first: dict[int | None, Event] = {}
     for symptom in log.of(*WAITS, "completion", "modify_qp"):
         first.setdefault(symptom.rank, symptom)
-    late = set(map(id, after_timeouts(log, deaths)))
     return [
         death
-        for death in deaths
-        if id(death) not in late
-        and not (death.rank is not None and death.rank in first and precedes(first[death.rank], death))
+        for death in before_teardown(log, deaths)
+        if not (death.rank is not None and death.rank in first and precedes(first[death.rank], death))
     ]

@@ -26,9 +26,10 @@ _N = r"\d{1,18}"
 _AT_INFO = r"CCL INFO (?!.*CCL WARN)"  # NCCL logs at INFO the failures that it works around
 _PG = rf"(?:\[PG (?:ID )?(?P<pg>{_N})(?: PG GUID (?P<guid>[^\s(]+))?[^\]]*?Rank (?P<member>{_N})\].*)?$"
 _PEER = r"(?: ?\[?(?P<peer>[\w.:%-]+?)\]?(?:<\d+>|:\d+\b(?![:.]\w)))?"
-_NIC_DRIVER = r"\b(?:mlx[45]_(?:core|en)|bnxt_(?:en|re)|ionic|irdma|ice)\b.*?"
+_NIC_DRIVER = r"\b(?:mlx[45]_(?:core|en)|infiniband|bnxt_(?:en|re)|ionic|irdma|ice)\b"
+_NIC = rf"{_NIC_DRIVER}.*?(?:(?P<dev>[\w.-]+):? (?:NIC |Port: \d+ )?)?$"
 _TRANSPORTS = (r"\w+/\d+(\(\d+\))?/G", r"\w+/\d+(\(\d+\))?(/[^G]|[^/\d(])", r"\w+ ")  # direct, staged, other
-_SURVIVED = r"(?i)warn|caught|catch|retry|recover|\bexcept\b|\bif\b"
+_SURVIVED = r"(?i)warn|caught|catch|retry|recover|avoid|prevent|\bexcept\b|\bif\b"
 _FATAL = r"(?!.*(?i:retrying|skipping|reducing|halving|falling back))"
 
 NCCL_ERRORS = [
@@ -83,7 +84,7 @@ NCCL_ERRORS = [
         for anchor in ("Connect to", "connect to", "connect ")
     ),
     Wording("connect", "socketPollConnect to", rf"{_PEER} failed with error (?P<error>[A-Z][a-z ]+)"),
-    Wording("connect", "Connect: exceeded ", r"(?P<error>timeouts|retries)"),
+    Wording("connect", "Connect: exceeded ", r"(?P<error>timeouts|retries)", unless=_AT_INFO),
     Wording("closed", "Connection closed by remote peer", _PEER, unless=_AT_INFO),
     Wording("closed", "Call to recv", rf"(?: from)?{_PEER} failed", unless=_AT_INFO),
     Wording("truncated", "essage truncated : receiv"),
@@ -135,7 +136,8 @@ NCCL_SETUP = [
     Wording(
         "setting",
         "NCCL INFO NCCL_",
-        r"(?P<name>IB_HCA|IB_DISABLE|IB_GID_INDEX|NET|NET_GDR_LEVEL) set (?:by environment )?to (?P<value>\S*[^\s.])",
+        r"(?P<name>IB_HCA|IB_DISABLE|IB_GID_INDEX|IB_ROCE_VERSION_NUM|NET|NET_GDR_LEVEL)"
+        r" set (?:by environment )?to (?P<value>\S*[^\s.])",
     ),
     Wording("socket_list", "NET/Socket : Using ["),
     Wording("no_device", "No device found", before="NET/IB"),
@@ -151,7 +153,8 @@ PYTORCH = [
         "timeout",
         "collective operation timeout: Work",
         rf"\w+\((?:SeqNum=(?P<seq>{_N}), )?OpType=(?P<op>\w+)(?:, NumelIn=(?P<size>{_N}))?"
-        rf"(?:, TensorShape=(?P<shape>\[.*?\]+))?(?:.*?Timeout\(ms\)=(?P<ms>{_N}))?",
+        rf"(?:, TensorShape=(?P<shape>\[.*?\]+))?(?:.*?Timeout\(ms\)=(?P<ms>{_N}))?"
+        r"(?:.*(?P<folded>\[repeated) \d+x across)?",  # Ray prints one rank's line for many
         rf"(?:\[Rank (?P<member>{_N})\] (?:Watchdog c|C)aught )?$",
     ),
     Wording("failure", "Watchdog caught collective operation timeout", r"(?!: Work\w+\(.*OpType)"),
@@ -192,15 +195,19 @@ PROCESSES = [
     Wording("oom", "out of memory", _FATAL, r"(?:(?:CUDA|HIP) error: |(?:Cuda|HIP|CUDA) failure.{0,24}')$", _AT_INFO),
     Wording("oom", "MemoryError", rf"(?::|\s*$){_FATAL}", unless=rf"{_SURVIVED}|raise "),
     Wording("oom", "DefaultCPUAllocator: ", "can't allocate memory|not enough memory"),
+    Wording("oom", "std::bad_alloc", before=r"(?:instance of '|Error: )$", unless=_SURVIVED),
+    Wording("oom", "CUBLAS_STATUS_ALLOC_FAILED", before="error: $", unless=_SURVIVED),
     Wording("oom", "RESOURCE_EXHAUSTED: Out of memory", before="Error"),
-    Wording("oom", ": Out Of Memory", before=rf"srun: error: (?P<host>[\w.-]+): tasks? (?P<task>{_N})[\d,-]*$"),
-    Wording("oom", "Detected ", r"[1-9]\d* oom[-_]kill event"),
-    Wording("oom", "OOMKilled", r"(?!\W+false)"),
-    Wording("oom", "killed due to the node running low on memory"),
+    Wording("oom_report", ": Out Of Memory", before=rf"srun: error: (?P<host>[\w.-]+): tasks? (?P<task>{_N})[\d,-]*$"),
+    Wording("oom_report", "Detected ", r"[1-9]\d* oom[-_]kill event"),
+    Wording("oom_report", "OOMKilled", r"(?!\W+false)"),
+    Wording("oom_report", "killed due to the node running low on memory"),
     Wording("gpu_error", "uncorrectable ", r"(?:ECC|NVLink) error", r"(?i)(?:error:|failure) .{0,24}$"),
     Wording("gpu_error", "GPU is lost"),
     Wording("gpu_error", "HW Exception by GPU"),
     Wording("crash", "Memory access fault by GPU"),
+    Wording("crash", "Fatal Python error: ", "Segmentation fault|Bus error|Illegal instruction"),
+    Wording("crash", "] Caught signal ", r"(?:4|7|8|11) \(", r"\[(?P<host>[\w.-]+):\d+ *:\d+:\d+ *$"),  # UCX
     *(
         Wording(
             "exception",
@@ -249,10 +256,9 @@ KERNEL = [
         Wording("gpu_error", "fallen off the bus", unless="Xid"),
         Wording("gpu_error", "GPU reset begin", before="amdgpu"),
         Wording("oom_kill", "ut of memory: Kill", rf"(?:ed)? process (?P<pid>{_N}) \((?P<name>[^)]*)\)"),
-        *(
-            Wording("link", anchor, r"(?P<state>(?i:down|up))", rf"{_NIC_DRIVER}(?:(?P<dev>[\w.-]+):? (?:NIC )?)?$")
-            for anchor in ("Link is ", "Link ")
-        ),
+        Wording("oom_kill", "oom-kill:constraint=", rf".*?,task=(?P<name>[^,]*),pid=(?P<pid>{_N})"),
+        *(Wording("link", anchor, r"(?P<state>(?i:down|up|active))", _NIC) for anchor in ("Link is ", "Link ")),
+        Wording("link", "Cable ", r"(?P<state>(?:un)?plugged)", r"mlx5_core (?P<dev>[\d:.a-f]+): Port module event"),
         *(
             Wording("iommu_fault", anchor)
             for anchor in ("AMD-Vi: Event logged [IO_PAGE_FAULT", "DMAR: [DMA Read", "DMAR: [DMA Write")

@@ -37,6 +37,8 @@ LINK_DOWN = "mlx5_core 0000:1a:00.0 ens1np0: Link down"
 ABI = "libibverbs: Warning: Driver bnxt_re does not support the kernel ABI of 6 (supports 1 to 1) for device bnxt_re0"
 KILL = "E0312 14:10:00.468000 14 api.py:826] failed (exitcode: -9) local_rank: 1 (pid: 201) of binary: python"
 GLOO_CLOSED = "RuntimeError: [../gloo/transport/tcp/pair.cc:534] Connection closed by peer [192.0.2.2]:50114"
+MIXED_COUNTS = "Detected mixed local Net device counts across ranks (min 1, max 2)."
+DESTROYED = info(1, "comm 0x55d1 rank 0 nranks 4 cudaDev 0 busId 13000 - Destroy COMPLETE")
 SAME_SUBNET = ("::ffff:10.0.0.1", "::ffff:10.0.0.2")
 
 CONNECTIONS = {
@@ -53,6 +55,12 @@ CONNECTIONS = {
     "fe80 is right on InfiniBand": (
         [using(1, ["IB"]), using(2, ["IB"]), completion(1, 2, gids=(MELLANOX, BROADCOM))],
         FABRIC, "active.unreachable", "gpu01"),
+    "fe80 on an InfiniBand port that the list omits": (
+        [info(1, "NET/IB : Using [0]mlx5_7:1/IB [RO]"), modify_qp(1, "110 Connection timed out", MELLANOX, BROADCOM)],
+        FABRIC, "rail.isolated", "gpu01"),
+    "RoCE v1 across a router": (
+        [info(1, "NCCL_IB_ROCE_VERSION_NUM set by environment to 1."), modify_qp(1, "110 Connection timed out")],
+        FABRIC, "gid.roce-version", "gpu01"),
     "two families": ([modify_qp(1, "22 Invalid argument", remote="fd00::2")], FABRIC, "gid.mismatch", "gpu01"),
     "old error 22": ([warn(2, CLOSED), warn(1, OLD_QP + "Invalid argument errno 22")], FABRIC, "gid.mismatch", "gpu01"),
     "old error 61": ([warn(1, OLD_QP + "No data available errno 61")], FABRIC, "gid.empty", "gpu01"),
@@ -82,6 +90,10 @@ CONNECTIONS = {
     "mixed layers, stated": (
         [warn(1, "NET/IB : Remote RoCE device is incompatible with the local [0]mlx5_0:1/IB. Try selecting NICs")],
         FABRIC, "hca.link-layer", "gpu01"),
+    "NCCL counts the ports": (
+        [ROCE, using(3, ["RoCE"]), warn(1, MIXED_COUNTS)], FABRIC, "port.missing", "gpu03"),
+    "NCCL counts a port too many": (
+        [ROCE, using(3, ["RoCE"] * 3), warn(1, MIXED_COUNTS)], FABRIC, "hca.stray", "gpu03"),
     "a port short": ([ROCE, using(3, ["RoCE"]), completion(1, 3)], FABRIC, "port.missing", "gpu03"),
     "memlock": (
         [warn(1, "Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory"), warn(2, CLOSED)],
@@ -132,6 +144,16 @@ LINKS = {
     "the kernel saw it": ([ALL_WAIT, kernel(2, LINK_DOWN)], FABRIC, "port.down", "gpu02"),
     "Broadcom's wording": (
         [ALL_WAIT, kernel(2, "bnxt_en 0000:1a:00.0 ens1: NIC Link is Down")], FABRIC, "port.down", "gpu02"),
+    "the RDMA core's wording": (
+        [ALL_WAIT, kernel(2, "infiniband mlx5_0: Port: 1 Link DOWN")], FABRIC, "port.down", "gpu02"),
+    "the RDMA core saw it return": (
+        [kernel(2, f"infiniband mlx5_0: Port: 1 Link {state}") for state in ("DOWN", "ACTIVE")], FINE, None, None),
+    "a pulled cable": (
+        [ALL_WAIT, kernel(2, "mlx5_core 0000:1a:00.0: Port module event: module 0, Cable unplugged")],
+        FABRIC, "port.down", "gpu02"),
+    "a flap before a desync": (
+        [PORT_ERROR, PORT_ACTIVE, timeouts(0, 1), timeout(2, op="BROADCAST")], OTHER, "job.desync", 2),
+    "a link of another host": ([STARTED, ALL_WAIT, kernel(9, LINK_DOWN)], OPEN, None, None),
     "last week's": ([ALL_WAIT, kernel(2, LINK_DOWN, "Mar  5 14:10:00")], OPEN, None, None),
     "at boot": ([ALL_WAIT, f"[   21.123456] {LINK_DOWN}"], OPEN, None, None),
     "a management NIC": ([ALL_WAIT, kernel(2, "igb 0000:01:00.0 eno1: igb: eno1 NIC Link is Down")], OPEN, None, None),
@@ -154,6 +176,33 @@ PROCESSES = {
     "Slurm's OOM": (
         ["slurmstepd: error: Detected 1 oom_kill event in StepId=7.0. Some of the step tasks have been OOM Killed.",
          "srun: error: gpu02: task 3: Out Of Memory", timeout(0)], OTHER, "job.out-of-memory", "gpu02"),
+    "Slurm tells of the OOM last": (
+        [completion(1, 2), "srun: error: gpu02: task 3: Out Of Memory"], OTHER, "job.out-of-memory", "gpu02"),
+    "the OOM killer's summary": (
+        [ALL_WAIT, kernel(2, "oom-kill:constraint=CONSTRAINT_MEMCG,nodemask=(null),task=python,pid=201,uid=0")],
+        OTHER, "job.out-of-memory", "gpu02"),
+    "Xids that need a reset": ([ALL_WAIT, xid(2, 158)], OTHER, "gpu.fault", "gpu02"),
+    "an Xid beside a job that ended well": ([STARTED, DESTROYED, xid(2, 79, at="Feb 12 14:10:00")], FINE, None, None),
+    "advice on OOM": (["Set PYTORCH_CUDA_ALLOC_CONF to avoid CUDA out of memory errors", "done"], FINE, None, None),
+    "OOM in C++": (
+        ["terminate called after throwing an instance of 'std::bad_alloc'"], OTHER, "job.out-of-memory", None),
+    "OOM in cuBLAS": (
+        ["[rank2]: RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when"], OTHER, "job.out-of-memory", 2),
+    "torchrun tells of a kill last": ([STARTED, completion(1, 2), "gpu02: " + KILL], OTHER, "job.peer-exited", 3),
+    "srun kills the rest": (
+        [completion(1, 2), "srun: error: gpu02: task 3: Killed"], FABRIC, "active.unreachable", "gpu01"),
+    "Slurm tells of a crash last": (
+        [completion(1, 2), "srun: error: gpu02: task 3: Segmentation fault"], OTHER, "job.peer-exited", "gpu02"),
+    "a crash after the host's own error": (
+        [completion(1, 2), "srun: error: gpu01: task 0: Segmentation fault"], FABRIC, "active.unreachable", "gpu01"),
+    "UCX reports a crash": (
+        ["[gpu02:4411 :0:4411] Caught signal 11 (Segmentation fault: address not mapped)", completion(1, 2)],
+        OTHER, "job.peer-exited", "gpu02"),
+    "Python reports a crash": (
+        ["Fatal Python error: Segmentation fault", completion(1, 2)], OTHER, "job.peer-exited", None),
+    "an Xid of another host": ([STARTED, ALL_WAIT, xid(9, 79)], OPEN, None, None),
+    "an Xid of a pod's node": (
+        [[line.replace("gpu0", "worker-") for line in STARTED], ALL_WAIT, xid(9, 79)], OTHER, "gpu.fault", "gpu09"),
     "off the bus": ([completion(1, 2), ALL_WAIT, xid(2, 79)], OTHER, "gpu.fault", "gpu02"),
     "ECC": (
         ["[rank1]: RuntimeError: CUDA error: uncorrectable ECC error encountered", timeout(0)], OTHER, "gpu.fault", 1),
@@ -190,8 +239,7 @@ PROCESSES = {
         [STARTED, warn(2, "NET/OFI Couldn't open a fabric provider"), warn(1, CLOSED)],
         OPEN, "job.peer-exited", "gpu02"),
     "hang-ups at shutdown": (
-        [STARTED, warn(1, CLOSED), info(1, "comm 0x55d1 rank 0 nranks 4 cudaDev 0 busId 13000 - Destroy COMPLETE")],
-        FINE, None, None),
+        [STARTED, warn(1, CLOSED), DESTROYED], FINE, None, None),
     "gloo's peer left": ([ROCE, GLOO_CLOSED], OTHER, "job.peer-exited", "gpu02"),
     "NCCL's peer left, and its log is missing": ([warn(1, CLOSED)], OPEN, "job.peer-exited", "gpu02"),
     "NCCL's peer left": ([STARTED, warn(1, CLOSED)], OTHER, "job.peer-exited", "gpu02"),
@@ -214,6 +262,10 @@ RANKS = {
         [timeouts(0, 1), progress(0, 100, 99, 1), progress(1, 100, 99, 1), timeout(2, 7, member=0),
          timeout(3, 7, member=1),
          progress(2, 7, 6, 2, 0), progress(3, 7, 6, 2, 1)], OPEN, None, None),
+    "unnamed groups count apart": (
+        [timeout(0, 100), timeout(1, 7), timeout(2, 7, member=0), timeout(3, 100, member=1)], OPEN, None, None),
+    "groups that only srun's labels show": (
+        [f"{n}: " + timeout(n % 2, seq).partition(":")[2] for n, seq in enumerate((7, 50, 50, 90))], OPEN, None, None),
     "a copy without the rank's mark": (
         [timeouts(0, 1), timeout(5, 7, member=1), "  what():  " + timeout(5, 7, member=1).partition("] ")[2]],
         OPEN, "job.stall", None),
@@ -224,6 +276,8 @@ RANKS = {
     "idle at the dump signal": ([timeouts(0, 1, 3), dump_signal(2, 99, 99)], OTHER, "job.desync", 2),
     "waiting at the dump signal": ([timeouts(0, 1, 3), dump_signal(2, 100, 99)], OPEN, None, None),
     "alive and silent": (["[rank1]: step 4", timeout(0, 5)], OTHER, "job.stall", 1),
+    "Ray folded the other ranks' lines": (
+        ["[rank1]: step 4", timeout(0, 5) + " [repeated 2x across cluster]"], OPEN, None, None),
     "silent": ([STARTED, timeouts(0, 1, 3)], OPEN, "job.stall", 2),
     "a whole node is silent": ([STARTED, "[rank2]: a", "[rank3]: a", timeouts(0, 1)], OPEN, "job.stall", "gpu02"),
     "status 12 at teardown": (
@@ -358,3 +412,7 @@ def test_a_kernel_log_is_of_the_host_in_its_name(tmp_path):
     write(tmp_path / "job.log", STARTED, ALL_WAIT)
     write(tmp_path / "dmesg-gpu02.txt", "[91234.123456] NVRM: Xid (PCI:0000:3b:00): 48, pid=1, DBE")
     assert explain(tmp_path).hosts == ["gpu02"]
+
+
+def test_errors_that_follow_a_death_are_not_put_on_the_path(tmp_path):
+    assert explain(write(tmp_path / "job.log", f"[rank2]: {OOM}", completion(1, 2))).notes == []

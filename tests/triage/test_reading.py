@@ -63,7 +63,7 @@ def test_ranks_that_ran_into_one_line(tmp_path):
     "data",
     [
         gzip.compress(TEXT.encode()),
-        bz2.compress(TEXT.encode()),
+        bz2.compress(TEXT.encode(), 1),
         lzma.compress(TEXT.encode()),
         gzip.compress(TEXT.encode("utf-16")),
         TEXT.encode("utf-16-be"),

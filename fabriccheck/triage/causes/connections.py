@@ -7,8 +7,17 @@ from collections import Counter
 from fabriccheck.triage.diagnosis import CHECK, DEBUG, KERNEL_LOG, MEASURE, Diagnosis, blame, distinct, where
 from fabriccheck.triage.events import Event, precedes
 from fabriccheck.triage.joblog import JobLog
-from fabriccheck.triage.ports import Address, chosen_gid, describe, link_layers, on_infiniband, parse_gid, same_subnet
-from fabriccheck.triage.symptoms import after_timeouts
+from fabriccheck.triage.ports import (
+    Address,
+    chosen_gid,
+    describe,
+    link_layers,
+    odd_port_counts,
+    on_infiniband,
+    parse_gid,
+    same_subnet,
+)
+from fabriccheck.triage.symptoms import before_teardown
 
 NO_ANSWER = {12, 20}  # completion statuses: retries exceeded, response time-out
 WARMED_UP = 10  # a job that got this many collectives through had a path
@@ -24,7 +33,7 @@ def refused_queue_pair(log: JobLog) -> Diagnosis | None:
     events = log.of("modify_qp")
     if not events:
         return None
-    first, error = events[0], events[0].get("error").partition(" errno")[0].strip()
+    first, error = events[0], events[0].error
     if error in ("No data available", "No such device", "Cannot assign requested address"):
         return _empty_gid(log, events)
     if found := _wrong_gids(log, events) or _wrong_ports(log, events):
@@ -46,9 +55,8 @@ def refused_queue_pair(log: JobLog) -> Diagnosis | None:
 def unanswered(log: JobLog) -> Diagnosis | None:
     """Retries ran out. A dead peer looks the same, so the errors that follow its leaving are left out."""
     events = [event for event in log.of("completion") if event.number("status") in NO_ANSWER]
-    late = set(map(id, after_timeouts(log, events)))
     closed = {event.host: event for event in reversed(log.of("closed"))}
-    events = [e for e in events if id(e) not in late and not (e.host in closed and precedes(closed[e.host], e))]
+    events = [e for e in before_teardown(log, events) if not (e.host in closed and precedes(closed[e.host], e))]
     if not events:
         return None
     warmed_up = any((event.number("seq") or 0) > WARMED_UP for event in log.of("timeout"))
@@ -143,7 +151,7 @@ def _wrong_gids(log: JobLog, events: list[Event]) -> Diagnosis | None:
     if on_infiniband(log, first):
         return None
     ends = _ends(log, first)
-    lines = _distinct_lines([first, *(line for _, _, line in ends), *events])
+    lines = [first, *(line for _, _, line in ends if line is not first), *events[1:]]
     if any(gid.is_unspecified for gid, _, _ in ends):
         return _empty_gid(log, lines)
     if local := [(gid, host) for gid, host, _ in ends if gid.is_link_local]:
@@ -160,10 +168,6 @@ def _wrong_gids(log: JobLog, events: list[Event]) -> Diagnosis | None:
         summary = f"Two nodes have the address {pair[0]}."
         return _between_hosts(log, "net.duplicate-address", summary, lines, "Give each port its own address.", CHECK)
     return None
-
-
-def _distinct_lines(events: list[Event]) -> list[Event]:
-    return list({id(event): event for event in events}.values())
 
 
 def _ends(log: JobLog, event: Event) -> list[tuple[Address, str | None, Event]]:
@@ -185,7 +189,7 @@ def _ends(log: JobLog, event: Event) -> list[tuple[Address, str | None, Event]]:
 
 
 def _empty_gid(log: JobLog, events: list[Event]) -> Diagnosis:
-    pins = [event for event in log.of("setting") if event.get("name") == "IB_GID_INDEX"][:1]
+    pins = log.settings("IB_GID_INDEX")[:1]
     index = events[0].get("index") or (pins[0].get("value") if pins else "")
     summary = f"The GID index{f' {index}' if index else ''} that NCCL used is an empty slot on {where(events[0])}."
     found = blame("fabric", "gid.empty", summary, events, PICK_GID, CHECK)
@@ -202,10 +206,8 @@ def _wrong_ports(log: JobLog, events: list[Event]) -> Diagnosis | None:
         found = _between_hosts(log, "hca.link-layer", summary, events, ONE_LAYER, CHECK)
         found.evidence += involved
         return found
-    counts = Counter(len(link_layers(line)) for line in lists.values())
-    usual, hosts = counts.most_common(1)[0] if counts else (0, 0)
-    odd = [line for line in involved if len(link_layers(line)) != usual]
-    if not odd or hosts * 2 <= len(lists):
+    usual, odd = odd_port_counts(log)
+    if not (odd := [line for line in involved if line in odd]):
         return None
     count = len(link_layers(odd[0]))
     summary = (
@@ -219,6 +221,9 @@ def _wrong_ports(log: JobLog, events: list[Event]) -> Diagnosis | None:
 
 def _no_path(log: JobLog, events: list[Event], what: str) -> Diagnosis:
     first = events[0]
+    if v1 := [event for event in log.settings("IB_ROCE_VERSION_NUM") if event.get("value") == "1"]:
+        summary = f"{what}{_between(first)}. The job asked for RoCE v1, which crosses no router."
+        return _between_hosts(log, "gid.roce-version", summary, events + v1, "Unset NCCL_IB_ROCE_VERSION_NUM.", CHECK)
     if _shares_subnet(log, first):
         summary = f"{what}{_between(first)}. Several of its NICs share that subnet."
         step = "Give each NIC a source routing rule, and set arp_ignore=1 and arp_announce=2."

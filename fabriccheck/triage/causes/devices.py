@@ -7,13 +7,14 @@ import re
 from fabriccheck.triage.diagnosis import CHECK, DEBUG, Diagnosis, blame, where
 from fabriccheck.triage.events import Event, precedes
 from fabriccheck.triage.joblog import JobLog
+from fabriccheck.triage.ports import link_layers, odd_port_counts
 from fabriccheck.triage.symptoms import SAMPLE, failures, near_failure, network_symptoms
 
 BOOTING = 180.0  # seconds of uptime in which drivers report their links down and up
 
-_DOWN = re.compile(r"port error|catastrophic error|device fatal|^down", re.IGNORECASE)
+_DOWN = re.compile(r"port error|catastrophic error|device fatal|^down|^unplugged", re.IGNORECASE)
 _QUEUE = re.compile(r"work queue|SRQ|CQ")  # a queue's fatal error comes with a completion that tells more
-_UP = re.compile(r"port active|^up", re.IGNORECASE)
+_UP = re.compile(r"active|^up|^plugged", re.IGNORECASE)
 _PINNING = ("reg_mr", "reg_mr_iova2", "create_cq", "create_qp")
 
 
@@ -85,16 +86,21 @@ def fatal_port_counts(log: JobLog) -> Diagnosis | None:
 
 
 def port_counts(log: JobLog) -> Diagnosis | None:
-    events, short = log.of("mixed_counts"), log.of("few_devices")
+    events = log.of("mixed_counts")
     if not events:
         return None
-    found = blame("fabric", "port.missing", "Some ranks have fewer RDMA ports than others.", short, CHECK)
+    usual, odd = odd_port_counts(log)
+    if odd and len(link_layers(odd[0])) > usual:
+        found = blame("fabric", "hca.stray", "Some nodes use more RDMA ports than the rest.", odd, CHECK)
+    else:
+        short = log.of("few_devices") + odd
+        found = blame("fabric", "port.missing", "Some ranks have fewer RDMA ports than others.", short, CHECK)
     found.evidence[:0] = events[:1]
     return found
 
 
 def _refusal(log: JobLog, event: Event) -> tuple[str, str, str] | None:
-    call, error, place = event.get("call"), event.get("error").partition(" errno")[0].strip(), where(event)
+    call, error, place = event.get("call"), event.error, where(event)
     if call in _PINNING and (error in ("Cannot allocate memory", "") or log.of("memlock")):
         return (
             "verbs.memlock",

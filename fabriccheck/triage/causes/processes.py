@@ -20,20 +20,22 @@ from fabriccheck.triage.symptoms import (
     was_fatal,
 )
 
-# By NVIDIA's Xid catalogue. Others are harmless (63, 92), follow from another (45), or are too rare to judge.
+# By NVIDIA's Xid catalogue. Others are harmless (63, 92, 121), follow from another (45), or are too rare to judge.
 HARDWARE_XIDS = {
     48: "a double-bit ECC error",
-    **dict.fromkeys((61, 62), "a halted micro-controller"),
+    **dict.fromkeys((46, 158), "a fatal time-out"),
+    **dict.fromkeys((62, 169), "a halted micro-controller"),
     64: "a failed memory remapping",
-    **dict.fromkeys((74, *range(144, 151), 155), "an NVLink error"),
+    **dict.fromkeys((74, 136, *range(144, 151), 155), "an NVLink error"),
     79: "a fall off the bus",
-    **dict.fromkeys((94, 95, 140), "an uncorrectable ECC error"),
+    **dict.fromkeys((94, 95, 140, 171, 172), "an uncorrectable ECC error"),
     109: "a context switch time-out",
+    110: "a security fault",
     **dict.fromkeys((119, 120), "a failure of its system processor"),
     143: "a failure to initialize",
     154: "a need for recovery",
 }
-APPLICATION_XIDS = {13, 31, 43}
+APPLICATION_XIDS = {11, 13, 25, 31, 32, 43, 69}
 
 _JOB_PROGRAM = re.compile(r"python|pt_|torch|ray::|train|vllm|sglang|_perf", re.IGNORECASE)
 _SIGNALS = {"Killed": 9, "Segmentation fault": 11, "Bus error": 7, "Aborted": 6, "Terminated": 15}
@@ -63,7 +65,7 @@ def out_of_memory(log: JobLog) -> Diagnosis | None:
         for event in near_failure(log, log.of("oom_kill"))
         if log.has_process(event.number("pid")) or _JOB_PROGRAM.search(event.get("name")) or killed
     ]
-    events = unprovoked(log, log.of("oom")) + kills
+    events = unprovoked(log, log.of("oom")) + log.of("oom_report") + kills
     if not events:
         return None
     on_gpu = re.search(r"(?i)cuda|hip|gpu", events[0].text.rpartition("]")[2]) and not events[0].kernel
@@ -123,6 +125,18 @@ def killed(log: JobLog) -> Diagnosis | None:
     name = signal.Signals(_signal(events[0]) or 0).name
     hint = "SIGKILL most often comes from the OOM killer. " if name == "SIGKILL" else ""
     return blame("not-fabric", "job.peer-exited", f"{name} ended {who(events[0])}.", events, hint + KERNEL_LOG)
+
+
+def crashed_quietly(log: JobLog) -> bool:
+    """A process crashed on a host that had met no failure."""
+    troubled = {event.host for event in network_symptoms(log) if event.kind != "failure"}
+    crashes = [
+        event
+        for event in log.of("exit")
+        # srun and mpirun themselves kill the rest of a failed job; torchrun, which gives the pid, does not.
+        if _signal(event) in _OWN_SIGNALS and (_signal(event) != signal.SIGKILL or "pid" in event.fields)
+    ]
+    return None not in troubled and any(event.host and event.host not in troubled for event in crashes)
 
 
 def exited(log: JobLog) -> Diagnosis | None:

@@ -123,7 +123,8 @@ def waiting(log: JobLog) -> Diagnosis | None:
     expected = log.ranks | set(range(min(max(size, highest if highest < 2 * len(reported) else 0), MOST_RANKS)))
     busy = {e.rank for e in log.of("progress") if e.get("enqueued") != e.get("completed")}
     silent = sorted(expected - reported - busy, key=lambda rank: (rank not in log.ranks, rank))
-    if not reported or log.overflowed & {"timeout", "gloo_timeout"} or "timeout" in log.skimmed:
+    unread = log.overflowed & {"timeout", "gloo_timeout"} or "timeout" in log.skimmed
+    if not reported or unread or any("folded" in event.fields for event in events):
         silent = []
     seq = events[0].number("seq")
     what = f"the {Wait(0, seq, events[0])}" if seq is not None else "a collective"
@@ -163,6 +164,7 @@ def _groups(log: JobLog) -> dict[str, list[Wait]]:
     named = {(e.rank, e.member, "dump" in e.fields): _group(e) for e in reversed(log.of("progress"))}
     events = [e for e in log.of("timeout") if "seq" in e.fields and not _POINT_TO_POINT.search(e.get("op"))]
     start = min((event.time for event in events if event.time is not None), default=0.0)
+    unsure = _has_subgroups(events)
     groups: dict[str, dict[int, Wait]] = {}
     for event in events:
         restarted = event.time is not None and event.time > start + max(60, (event.number("ms") or 0) / 1000)
@@ -170,11 +172,17 @@ def _groups(log: JobLog) -> dict[str, list[Wait]]:
             continue
         group = _group(event) if "dump" in event.fields else named.get((event.rank, event.member, False))
         if group is None:
-            group = WORLD if event.member in (None, event.rank) else f"unknown of {event.rank}"
+            group = f"unknown of {event.rank}" if unsure else WORLD
         wait, waits = Wait(event.rank, int(event.get("seq")), event), groups.setdefault(group, {})
         if event.rank not in waits or wait.seq < waits[event.rank].seq:
             waits[event.rank] = wait
     return {group: list(waits.values()) for group, waits in groups.items()}
+
+
+def _has_subgroups(timeouts: list[Event]) -> bool:
+    """A watchdog gives the rank within its group: not the job's rank, or the same number from two tasks."""
+    labelled = {(event.member, event.label) for event in timeouts if None not in (event.member, event.label)}
+    return len(labelled) > len(dict(labelled)) or any(event.member not in (None, event.rank) for event in timeouts)
 
 
 def _group(event: Event) -> str:

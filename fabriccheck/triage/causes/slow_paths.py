@@ -55,7 +55,7 @@ def lost_direct(log: JobLog) -> Diagnosis | None:
         if (event.gpu, "send" in event.fields) in peers
         or (event.host not in direct_hosts and ("send" in event.fields) in directions)
     ]
-    level = [event for event in _settings(log, "NET_GDR_LEVEL") if event.get("value") in ("0", "LOC")]
+    level = [event for event in log.settings("NET_GDR_LEVEL") if event.get("value") in ("0", "LOC")]
     if level and staged and not direct:
         summary = "NCCL_NET_GDR_LEVEL turned GPUDirect off, so all traffic went through host memory."
         return blame("fabric", "gpu.direct", summary, level + staged[:1], "Unset NCCL_NET_GDR_LEVEL.", CHECK)
@@ -76,15 +76,15 @@ def _without_rdma(log: JobLog, events: list[Event], what: str) -> Diagnosis:
     def there(lines: list[Event]) -> list[Event]:
         return [line for line in lines if line.host is None or line.host in hosts][:2]
 
-    disabled = [event for event in _settings(log, "IB_DISABLE") if event.get("value") != "0"]
-    disabled += [event for event in _settings(log, "NET") if event.get("value").lower() == "socket"]
+    disabled = [event for event in log.settings("IB_DISABLE") if event.get("value") != "0"]
+    disabled += [event for event in log.settings("NET") if event.get("value").lower() == "socket"]
     if reasons := there(disabled):
         cause, why = "nccl.env", f"NCCL_{reasons[0].get('name')} asks for that"
         step = f"Unset NCCL_{reasons[0].get('name')}, in the job and in nccl.conf, unless you mean it."
     elif reasons := there(log.of("provider")):
         cause, why = "verbs.provider", "libibverbs or its provider is missing or does not fit the kernel's driver"
         step = "Install, in the job's image, libibverbs and the provider that matches the host's driver."
-    elif reasons := there(_settings(log, "IB_HCA")):
+    elif reasons := there(log.settings("IB_HCA")):
         cause, why = "hca.filter", f"NCCL_IB_HCA={reasons[0].get('value')} left it no active port"
         step = "Name ports that are active there in NCCL_IB_HCA."
     else:
@@ -94,10 +94,6 @@ def _without_rdma(log: JobLog, events: list[Event], what: str) -> Diagnosis:
     found = blame("fabric", cause, summary, events, step, CHECK)
     found.evidence[1:1] = reasons + there(log.of("no_device"))[:1]
     return found
-
-
-def _settings(log: JobLog, name: str) -> list[Event]:
-    return [event for event in log.of("setting") if event.get("name") == name]
 
 
 def _is_direct(event: Event) -> bool:

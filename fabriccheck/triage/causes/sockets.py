@@ -7,7 +7,7 @@ import re
 from fabriccheck.triage.diagnosis import CHECK, DEBUG, KERNEL_LOG, Diagnosis, blame, distinct, name_ranks
 from fabriccheck.triage.events import Event, precedes
 from fabriccheck.triage.joblog import JobLog
-from fabriccheck.triage.symptoms import SAMPLE, after_timeouts
+from fabriccheck.triage.symptoms import SAMPLE, before_teardown
 
 PICK_INTERFACE = "Set NCCL_SOCKET_IFNAME to an interface on which all nodes reach each other, and check firewalls."
 
@@ -23,8 +23,7 @@ def no_interface(log: JobLog) -> Diagnosis | None:
 
 
 def unreachable_socket(log: JobLog) -> Diagnosis | None:
-    late = set(map(id, after_timeouts(log, log.of("connect"))))
-    events = [event for event in log.of("connect") if id(event) not in late]
+    events = before_teardown(log, log.of("connect"))
     if events and (found := private_interface(log)):
         found.evidence[:0] = events[:2]
         return found
@@ -34,7 +33,7 @@ def unreachable_socket(log: JobLog) -> Diagnosis | None:
     if not events:
         return None
     peer = events[0].get("peer")
-    summary = f"NCCL could not open a TCP connection to {peer or 'a peer'} ({events[0].get('error').strip()})."
+    summary = f"NCCL could not open a TCP connection to {peer or 'a peer'} ({events[0].error})."
     found = blame("fabric", "net.bootstrap", summary, events, PICK_INTERFACE, CHECK)
     if peer and (owner := log.host_at(peer)) != peer:
         found.hosts = distinct([owner, *found.hosts] if len(found.hosts) > 1 else [*found.hosts, owner])
