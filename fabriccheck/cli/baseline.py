@@ -35,6 +35,7 @@ def baseline(
       fabriccheck baseline --partition gpu --sudo -o baseline.json
       fabriccheck baseline -w gpu07 --sudo --update -o baseline.json
     """
+    from fabriccheck.audit.result import EXIT_CODES
     from fabriccheck.cli.sources import get_snapshot
     from fabriccheck.files import require_apart, require_writable
     from fabriccheck.slurm.baseline import load_baseline, save_baseline
@@ -44,6 +45,9 @@ def baseline(
     require_writable(output)
     earlier = load_baseline(output) if update else None
     snapshot, skip = get_snapshot(sources), tuple(sources.skip or ())
+    if not sources.snapshots and any(node.status == "interrupted" for node in snapshot.nodes):
+        _say(f"interrupted, so {output} was not written")  # not even with --force
+        raise Exit(EXIT_CODES["incomplete"])
     report = audit_for_recording(under_baseline(snapshot, earlier) if earlier else snapshot, skip)
     lost = list(losses(snapshot, earlier)) if earlier else []
     if not force and (code := 1 if lost else report.exit_code):

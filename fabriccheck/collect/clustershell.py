@@ -19,7 +19,7 @@ from fabriccheck.collect.failures import NodeError, failure
 from fabriccheck.collect.hosts import Host, SshSettings
 from fabriccheck.collect.link import Link
 from fabriccheck.collect.openssh import OpenSshTransport
-from fabriccheck.collect.transport import Stream, destination
+from fabriccheck.collect.transport import Stream, Streams, destination
 from fabriccheck.errors import InputError
 
 _RELAY = "from fabriccheck.collect.clustershell_relay import main; main()"
@@ -55,7 +55,7 @@ class ClusterShellTransport(OpenSshTransport):
                 settings, address = link.host.ssh, destination(link.host)
                 seen[settings, address] += 1
                 batches[settings, self._gateways.get(address), seen[settings, address]][address] = link
-        relays = _Relays()
+        relays = Streams()
         for (settings, gateways, _), batch in batches.items():
             with _failing(batch.values()):
                 relays.append(self._start_relay(settings, gateways, batch))
@@ -83,16 +83,6 @@ def _failing(links: Iterable[Link]) -> Iterator[None]:
     except NodeError as error:
         for link in links:
             link.fail(error.failure)
-
-
-class _Relays(list[Stream]):
-    def send(self, data: bytes) -> None:
-        for relay in self:
-            relay.send(data)
-
-    def close(self, *, patient: bool) -> None:
-        for relay in self:
-            relay.close(patient=patient)
 
 
 class _Sorter:

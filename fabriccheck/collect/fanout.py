@@ -28,6 +28,11 @@ from fabriccheck.facts.node import Node
 
 IDLE_SECONDS = 3600  # a probe that is kept open and hears nothing for this long exits
 LONGEST_TIMEOUT = 86400
+_UNCLAIMED: dict[int, Any] = {
+    signal.SIGINT: signal.default_int_handler,
+    signal.SIGTERM: signal.SIG_DFL,
+    signal.SIGHUP: signal.SIG_DFL,
+}
 _INTERRUPTED = failure("interrupted", "the run was interrupted before this node had answered")
 
 
@@ -43,6 +48,7 @@ class Fleet:
     ) -> None:
         _check(options)
         self.interrupted = False
+        self._fatal_signal: int | None = None
         self._inventory, self._options, self._extra_request = inventory, options, extra_request or {}
         self._hosts = {host.name: host for host in inventory.hosts}
         self._idle_seconds = IDLE_SECONDS * options.keep_open
@@ -62,6 +68,8 @@ class Fleet:
     def __exit__(self, *_: object) -> None:
         with self._catching_interrupts():
             self._cleanup.close()
+        if self._fatal_signal:
+            signal.raise_signal(self._fatal_signal)
 
     def survey(self, progress: Callable[[Node], None] | None = None) -> list[Node]:
         """Give a Node for each host, in the inventory's order. `progress` is called as each one is done."""
@@ -139,21 +147,26 @@ class Fleet:
 
     @contextmanager
     def _catching_interrupts(self) -> Iterator[None]:
-        """Turn Ctrl-C into a flag, so that it can't land in the middle of the bookkeeping."""
+        """Turn a signal into a flag, so that it can't land in the middle of the bookkeeping.
 
-        def interrupt(*_: object) -> None:
+        Children are in sessions of their own and would outlive us, so SIGTERM and SIGHUP wait until they are gone.
+        """
+
+        def interrupt(number: int, _frame: object) -> None:
             self.interrupted = True
+            if number != signal.SIGINT:
+                self._fatal_signal = number
             self._loop.post(lambda: None)
 
-        ours = threading.current_thread() is threading.main_thread()
-        ours = ours and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        if ours:
-            signal.signal(signal.SIGINT, interrupt)
+        main = threading.current_thread() is threading.main_thread()
+        ours = [number for number, usual in _UNCLAIMED.items() if main and signal.getsignal(number) is usual]
+        for number in ours:
+            signal.signal(number, interrupt)
         try:
             yield
         finally:
-            if ours:
-                signal.signal(signal.SIGINT, signal.default_int_handler)
+            for number in ours:
+                signal.signal(number, _UNCLAIMED[number])
 
 
 def _check(options: CollectOptions) -> None:

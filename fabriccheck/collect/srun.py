@@ -13,7 +13,7 @@ from fabriccheck.collect.hosts import Host
 from fabriccheck.collect.inventory.ranges import hosts_from_words
 from fabriccheck.collect.link import MARK, Link
 from fabriccheck.collect.processes import ProcessTransport, require_program
-from fabriccheck.collect.transport import Stream
+from fabriccheck.collect.transport import Stream, Streams
 from fabriccheck.errors import InputError
 
 NODES_PER_LOGIN = 8  # srun reaches its nodes through a tree, so a step takes this many times --fanout
@@ -57,7 +57,7 @@ class SrunTransport(ProcessTransport):
         steps: dict[int | None, list[Link]] = {}
         for link in links:
             steps.setdefault(self._components.get(link.host.name), []).append(link)
-        return _Steps(self._start_step(component, own) for component, own in steps.items())
+        return Streams(self._start_step(component, own) for component, own in steps.items())
 
     def _start_step(self, component: int | None, links: list[Link]) -> Stream:
         nodes = ",".join(link.host.name for link in links)
@@ -71,16 +71,6 @@ class SrunTransport(ProcessTransport):
         step = _Step(links)
         self.loop.later(self.options.timeout / 3, step.give_up_on_the_silent)
         return self.spawn(words, step)
-
-
-class _Steps(list[Stream]):
-    def send(self, data: bytes) -> None:
-        for step in self:
-            step.send(data)
-
-    def close(self, *, patient: bool) -> None:
-        for step in self:
-            step.close(patient=patient)
 
 
 class _Step:

@@ -35,6 +35,18 @@ class Stream(Protocol):
         """Give the other end EOF. If `patient`, it has answered and may take a moment to exit by itself."""
 
 
+class Streams(list[Stream]):
+    """Several streams as one."""
+
+    def send(self, data: bytes) -> None:
+        for stream in self:
+            stream.send(data)
+
+    def close(self, *, patient: bool) -> None:
+        for stream in self:
+            stream.close(patient=patient)
+
+
 class Transport(ABC):
     """Starts `bundle.launch_words` on nodes. Its constructor raises InputError for options that can't work."""
 
@@ -71,6 +83,8 @@ class Transport(ABC):
 
 
 def make_transport(hosts: Sequence[Host], options: CollectOptions, loop: Loop) -> Transport:
+    if "{host}" in options.transport:
+        raise InputError("--transport takes a name. A template goes with --command.")
     if options.transport not in TRANSPORTS:
         raise InputError(f"there is no transport {options.transport!r}. Choose one of {', '.join(TRANSPORTS)}.")
     module, _, name = TRANSPORTS[options.transport].partition(":")
