@@ -35,7 +35,8 @@ def decide(examination: Examination, options: Options) -> Decision:
     time.sleep(options.recheck)
     lasting = [found for found in _drainable(examination.look_again(), options) if _among(found, first)]
     if not lasting:
-        return Decision("spare", reason_for(first), "a second look did not bear it out")
+        alone = " on the node alone, which the baseline lacks" * bool(options.baseline and not examination.recorded)
+        return Decision("spare", reason_for(first), f"a second look did not bear it out{alone}")
     reason = reason_for(lasting)
     why = _held_back(options) or _drain(reason, options)
     return Decision("spare" if why else "drain", reason, why)
@@ -55,9 +56,13 @@ def _among(finding: Finding, earlier: list[Finding]) -> bool:
 
 
 def _held_back(options: Options) -> str | None:
-    if os.path.lexists(options.kill_switch):
-        return f"{options.kill_switch} exists"
-    return None if options.all_jobs else why_job_is_spared()
+    try:
+        os.lstat(options.kill_switch)
+    except (FileNotFoundError, NotADirectoryError):
+        return None if options.all_jobs else why_job_is_spared()
+    except OSError as error:  # as on a stale mount
+        return f"{options.kill_switch} may exist ({error.strerror})"
+    return f"{options.kill_switch} exists"
 
 
 def _drain(reason: str, options: Options) -> str | None:

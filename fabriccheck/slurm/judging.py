@@ -45,7 +45,7 @@ def settings_for_jobs(report: Report) -> dict[str, str]:
 
 
 def own_faults(report: Report) -> list[Finding]:
-    """Those whose remedy is on the node. That no setting mends a fault is sure only where the release is known."""
+    """Those whose remedy is on the node. With the release unknown, a fault of old releases alone is not one."""
     sure = report.snapshot.jobs[TOP_LEVEL].nccl_version is not None
     by_settings = [id for id, check in CHECKS.items() if check.remedy == "settings" and not sure]
     return [finding for finding in report.findings if finding.remedy == "node" and finding.check not in by_settings]

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 from fabriccheck.checks.catalog import CHECKS, matches
 from fabriccheck.errors import InputError
-from fabriccheck.files import atomic_write
 from fabriccheck.slurm.decision import Decision, decide
 from fabriccheck.slurm.examination import Examination
 from fabriccheck.slurm.log import log
 from fabriccheck.slurm.looking import Look
 from fabriccheck.slurm.options import Options, node_names, slurm_job
+from fabriccheck.slurm.state import write_for_all_to_read
 from fabriccheck.text import listed
 
 
@@ -50,6 +51,9 @@ def _tell_findings(examination: Examination, options: Options) -> None:
     for finding in told:
         seen = [line.removeprefix(f"{name}: ") for line in finding.evidence if line.startswith((f"{name}: ", "..."))]
         log(finding.severity, f"{place}: {finding.severity} {finding.check}: {finding.summary}: {'; '.join(seen)}")
+    for area, reason in facts.unread if (facts := report.snapshot.nodes[0].facts) else ():
+        if area.startswith("device") or area in ("pci", "counters"):
+            log("warning", f"{place}: not read: {area}: {reason}. Look at the kernel log.")
     unchecked = listed(dict.fromkeys(entry.check for entry in report.unchecked), 4)
     verdict = report.verdict if told else "pass"
     log("info", f"{place}: {verdict}" + f"; {unchecked} not checked" * bool(unchecked))
@@ -62,7 +66,10 @@ def _write_json(examination: Examination, decision: Decision, path: str | None) 
     about = {"job": slurm_job(), "in_baseline": examination.recorded, "decision": decision}
     text = as_json(report_document(examination.report) | {"prolog": about}).encode()
     try:
-        with atomic_write(path) if path else open(sys.stdout.fileno(), "wb", closefd=False) as file:
-            file.write(text)
+        if path and os.path.dirname(path) not in ("/dev", "/dev/fd", "/proc/self/fd"):
+            write_for_all_to_read(path, text)
+        else:
+            with open(path or sys.stdout.fileno(), "wb", closefd=bool(path)) as file:
+                file.write(text)
     except (InputError, OSError, AttributeError) as error:  # Python has no sys.stdout where it was closed
         log("warning", f"the JSON report is lost: {error}")

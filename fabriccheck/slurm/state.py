@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 
@@ -13,7 +14,6 @@ from fabriccheck.errors import InputError
 from fabriccheck.facts.counters import counters_of
 from fabriccheck.facts.node import EarlierCounters, Facts
 from fabriccheck.facts.record import Record
-from fabriccheck.files import atomic_write
 
 
 class _Counters(Record, frozen=True):
@@ -26,6 +26,21 @@ def is_setting(name: str, value: str) -> bool:
     """Only NCCL's variables reach a job, and only as one word, which is how the TaskProlog tells its own."""
     plain = name.isascii() and name.isidentifier() and value.isprintable() and " " not in value
     return plain and name.startswith(("NCCL_", "RCCL_"))
+
+
+def write_for_all_to_read(path: str, text: bytes) -> None:
+    """Root must not follow a link that a user has left at `path`, nor take over the mode of a user's file."""
+    draft = os.path.join(os.path.dirname(path), f".fabriccheck-{os.urandom(8).hex()}.tmp")
+    try:
+        with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
+            os.fchmod(file.fileno(), 0o644)
+            file.write(text)
+        os.replace(draft, path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)
 
 
 class State:
@@ -65,9 +80,7 @@ class State:
         self._write("settings", "".join(lines).encode())
 
     def _write(self, name: str, text: bytes) -> None:
-        with atomic_write(os.path.join(self._folder, name)) as file:
-            os.fchmod(file.fileno(), 0o644)
-            file.write(text)
+        write_for_all_to_read(os.path.join(self._folder, name), text)
 
 
 def _cards(facts: Facts) -> dict[str, str | None]:

@@ -136,6 +136,14 @@ def test_a_moved_gid_is_told_and_the_settings_follow_it():
     assert settings_for_jobs(pinned)["NCCL_IB_GID_INDEX"] == "5"
 
 
+def test_a_fault_of_old_releases_cannot_drain_while_the_release_is_unknown():
+    node = server(1)
+    node.nics[2].shift_gids(4)
+    report = judged(node, NodeType())
+    assert [(finding.check, finding.releases) for finding in report.findings] == [("gid.link-local", "<2.21")]
+    assert own_faults(report) == []
+
+
 def test_crossed_rails_are_told_but_a_new_address_plan_is_not():
     node = server(1)
     node.nics[0].readdress("10.2.1.1/24")

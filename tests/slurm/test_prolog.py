@@ -80,11 +80,40 @@ def test_a_healthy_node_stays_whatever_may_drain(nodes):
 def test_an_unknown_node_is_compared_with_its_like_but_not_drained_for_it(nodes):
     done = prolog(nodes, "gpu03", "--baseline baseline.json --drain '*'")
     assert done.returncode == 0 and "not in the baseline" in done.stderr and "2 GPUs, expected 4" in done.stderr
+    assert "on the node alone, which the baseline lacks" in done.stderr
+
+
+def test_a_read_that_hangs_is_told_and_drains_nothing(nodes):
+    firmware = nodes.outside("gpu01/sys/class/infiniband/mlx5_1/fw_ver")
+    kept = firmware.rename(firmware.with_name("kept"))
+    os.mkfifo(firmware)
+    try:
+        done = prolog(nodes, "gpu01", "--baseline baseline.json --drain '*' --timeout 16")
+    finally:
+        kept.replace(firmware)
+    assert done.returncode == 0 and "not read: device mlx5_1: a read did not return in time" in done.stderr
 
 
 def test_the_kill_switch_stops_it(nodes):
     done = prolog(nodes, "gpu02", "--drain '*' --kill-switch hosts.yaml")
     assert done.returncode == 0 and "hosts.yaml exists" in done.stderr
+
+
+def test_so_does_one_that_cannot_be_looked_for(nodes):
+    done = prolog(nodes, "gpu02", "--drain '*' --kill-switch circle/no-drain", before="ln -s circle circle;")
+    assert done.returncode == 0 and "circle/no-drain may exist" in done.stderr
+
+
+@pytest.mark.parametrize("planted", ["ln -s precious", "install -m 666 /dev/null", "mkfifo"])
+def test_its_report_replaces_whatever_a_user_left_in_its_place(nodes, planted):
+    prolog(nodes, "gpu01", "-o out.json", before=f"umask 0; echo kept >precious; rm -f out.json; {planted} out.json;")
+    assert nodes.outside("precious").read_text() == "kept\n"
+    assert nodes.outside("out.json").lstat().st_mode == 0o100644
+    assert json.loads(nodes.outside("out.json").read_text())["prolog"]["decision"]["action"] == "none"
+
+
+def test_its_report_can_go_to_a_stream(nodes):
+    assert "prolog" in json.loads(prolog(nodes, "gpu01", "-o /dev/stdout").stdout)
 
 
 def test_a_fault_that_is_gone_at_the_second_look_drains_nothing(nodes):
