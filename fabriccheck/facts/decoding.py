@@ -9,10 +9,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, fields
 
-from fabriccheck.facts.node import Facts, Node
+from fabriccheck.facts.node import OK, Facts, Node
 
 SHARED_FIELDS = ("pci", "system", "context", "verbs")
 _SHAPES_REMEMBERED = 2048  # per field; bounds the JSON kept where every node differs
+_EMPTIED = {
+    "status": "truncated",
+    "detail": "its line of the snapshot holds no facts",
+    "fix": "Collect this node again, or take its line out.",
+}
 
 _RawFacts: Any = msgspec.defstruct(
     "Facts", [(name, msgspec.Raw, msgspec.Raw()) for name in SHARED_FIELDS], bases=(Facts,)
@@ -39,6 +44,8 @@ class NodeDecoder:
                 for name, decode in self._shared.items():
                     facts[name] = decode(bytes(facts[name]))
                 node["facts"] = Facts(**facts)
+            elif node["status"] == OK:
+                node.update(_EMPTIED)
         except msgspec.ValidationError:
             return msgspec.json.decode(line, type=Node)  # fails too, and names the whole path to the fault
         return Node(**node)

@@ -33,6 +33,7 @@ VERSION_KEY = "snapshot_version"
 MAX_LINE_BYTES = 32 * 2**20
 MAX_SNAPSHOT_BYTES = 2 * 2**30  # of one file, decompressed
 MAX_LINES = 250_000
+MAX_GZIP_RATIO = 400  # copies of one node reach about 150; a bomb is refused long before it has been unpacked
 
 _GZIP_FIRST_BYTE = b"\x1f"  # a pipe need not have more ready, and no JSON starts with it
 _BUFFER_BYTES = 2**20
@@ -105,11 +106,12 @@ def _lines(file: BufferedReader, name: str) -> Iterator[tuple[int, bytes]]:
     source: Any = gzip.GzipFile(fileobj=file) if zipped else file
     stream = BufferedReader(source, _BUFFER_BYTES)
     number = size = 0
+    measurable = zipped and file.seekable()
     try:
         while line := stream.readline(MAX_LINE_BYTES + 1):
             number += 1
             size += len(line)
-            if excess := _excess(len(line), size, number):
+            if excess := _excess(len(line), size, number, file.tell() if measurable else size):
                 raise InputError(f"{name}, line {number}: {excess}, which is the limit. Is this the right file?")
             line = line.removeprefix(codecs.BOM_UTF8)
             if line and not line.isspace():
@@ -118,11 +120,13 @@ def _lines(file: BufferedReader, name: str) -> Iterator[tuple[int, bytes]]:
         raise _damaged(name, "the gzip stream", error) from error
 
 
-def _excess(line_bytes: int, total_bytes: int, lines: int) -> str | None:
+def _excess(line_bytes: int, total_bytes: int, lines: int, stored_bytes: int) -> str | None:
     if line_bytes > MAX_LINE_BYTES:
         return f"the line is longer than {MAX_LINE_BYTES // 2**20} MiB"
     if total_bytes > MAX_SNAPSHOT_BYTES:
         return f"the snapshot is larger than {MAX_SNAPSHOT_BYTES // 2**20:,} MiB"
+    if total_bytes > max(2 * MAX_LINE_BYTES, MAX_GZIP_RATIO * stored_bytes):
+        return f"the snapshot unpacks to more than {MAX_GZIP_RATIO} times its size"
     if lines > MAX_LINES:
         return f"the snapshot has more than {MAX_LINES:,} lines"
     return None

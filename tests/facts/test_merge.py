@@ -33,20 +33,27 @@ def merge(tmp_path):
 
 
 def test_the_later_wins_in_either_order_even_without_facts(merge):
-    old = at(1, reading(100), Node("b"), jobs={"": Job("2.20"), "g": Job()}, skipped=("qos.*",), note="Old.")
-    new = at(2, Node("a", "timeout"), Node("c"), jobs={"": Job("2.21")}, active=True)
-    nodes, jobs = (Node("a", "timeout"), Node("b"), Node("c")), {"": Job("2.21"), "g": Job()}
+    old = at(
+        1, reading(100), Node("b", facts=Facts()), jobs={"": Job("2.20"), "g": Job()}, skipped=("qos.*",), note="Old."
+    )
+    new = at(2, Node("a", "timeout"), Node("c", facts=Facts()), jobs={"": Job("2.21")}, active=True)
+    nodes, jobs = (
+        (Node("a", "timeout"), Node("b", facts=Facts()), Node("c", facts=Facts())),
+        {"": Job("2.21"), "g": Job()},
+    )
     assert merge(old, new) == merge(new, old) == at(2, *nodes, jobs=jobs, skipped=("qos.*",), active=True, note="Old.")
 
 
 def test_a_wholly_replaced_run_no_longer_skips_checks(merge):
-    assert merge(at(1, Node("a"), skipped=("qos.*",), active=True), at(2, Node("a"))) == at(2, Node("a"))
+    assert merge(
+        at(1, Node("a", facts=Facts()), skipped=("qos.*",), active=True), at(2, Node("a", facts=Facts()))
+    ) == at(2, Node("a", facts=Facts()))
 
 
 def test_times_are_compared_across_zones_and_a_tie_goes_to_the_last(merge):
     east = Snapshot([Node("a", "east")], collected_at="2026-12-01T09:00:00+08:00")
-    assert merge(at(2, Node("a")), east).nodes == [Node("a")]
-    assert merge(at(1, Node("a")), east).nodes == [Node("a", "east")]
+    assert merge(at(2, Node("a", facts=Facts())), east).nodes == [Node("a", facts=Facts())]
+    assert merge(at(1, Node("a", facts=Facts())), east).nodes == [Node("a", "east")]
 
 
 @pytest.mark.parametrize(

@@ -168,6 +168,21 @@ def test_the_size_limit_is_on_decompressed_bytes(load, monkeypatch):
         load(gzip.compress(HEADER + FIRST * 2000))
 
 
+def test_a_gzip_bomb_is_refused_early(load):
+    with pytest.raises(InputError, match=r"line \d\d: the snapshot unpacks to more than 400 times"):
+        load(gzip.compress(HEADER) + gzip.compress(b" " * 2**20 + b"\n") * 3000)
+
+
+def test_copies_of_one_node_are_no_bomb(load, monkeypatch):
+    monkeypatch.setattr(storage, "MAX_LINE_BYTES", 2**14)
+    assert len(load(gzip.compress(HEADER + FIRST * 2000)).nodes) == 1
+
+
+def test_a_node_whose_facts_were_edited_out_is_not_ok(load):
+    (emptied,) = load(HEADER + b'{"name": "gpu1"}').nodes
+    assert (emptied.status, emptied.detail) == ("truncated", "its line of the snapshot holds no facts")
+
+
 def test_a_missing_file(tmp_path):
     with pytest.raises(InputError, match=r"cannot read the snapshot .*none: No such file"):
         load_snapshots([tmp_path / "none"])
