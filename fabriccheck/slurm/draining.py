@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 import time
+from contextlib import suppress
 
-from fabriccheck.slurm.control import NodeState, ask, node_states
+from fabriccheck.slurm.control import NodeState, SlurmError, ask, node_states
 from fabriccheck.slurm.reasons import OURS
 
 SECONDS = 4.0  # for each call of scontrol
 # Slurm stamps a Reason to the second. After this long, every node that drained no later than we did is visible.
 SETTLING = 1.1
+UNDO_TRIES = 3
 
 
 def drain(name: str, reason: str, limit: str, *, exit_only: bool) -> str | None:
-    """Give why the node stays in service, or None if it is out. Raises SlurmError, and then has drained nothing."""
+    """Give why the node stays in service, or None if it is out. Before raising SlurmError, it undoes its drain."""
     own = state_of(name)
     if any(flag.startswith(("DRAIN", "DOWN", "FAIL")) for flag in own.state.split("+")):
         return None  # it is out already, and its Reason stands
@@ -35,8 +37,17 @@ def drain(name: str, reason: str, limit: str, *, exit_only: bool) -> str | None:
         kept = name not in _ours(_cluster())[allowed:]
     finally:
         if not kept:
-            resume(name, reason)
+            _undo(name, reason)
     return None if kept else full
+
+
+def _undo(name: str, reason: str) -> None:
+    """slurmctld is busiest just when many nodes must step back, so one failure is not the last word."""
+    for _ in range(UNDO_TRIES):
+        with suppress(SlurmError):
+            resume(name, reason)
+            return
+    raise SlurmError(f"Slurm stopped answering, and {name} may have stayed drained. See `sinfo -R`")
 
 
 def resume(name: str, reason: str) -> bool:

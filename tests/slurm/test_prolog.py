@@ -200,6 +200,15 @@ def test_it_drains_nothing_where_slurm_cannot_say_how_much_is_drained(nodes):
     assert under_slurm(nodes, "--drain port.down", scontrol="#!/bin/sh\nexit 1\n") == (0, [])
 
 
+def test_a_drain_is_undone_though_slurm_fails_twice_after_it(nodes):
+    busy = f"""#!/bin/sh
+echo "$*" >>calls
+case $(wc -l <calls) in 4 | 5) exit 1 ;; 6) printf 'NodeName=gpu02\\n   Reason={DOWN}\\n' ;; esac
+"""
+    code, updates = under_slurm(nodes, "--drain port.down", scontrol=busy)
+    assert (code, [update.split()[2] for update in updates]) == (0, ["state=drain", "state=undrain"])
+
+
 @pytest.mark.parametrize(
     ("reason", "resumes"),
     [(DOWN, True), ("a new disk", False), ("fabriccheck: fault on mlx5_1 (qos.mismatch)", False)],
