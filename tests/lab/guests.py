@@ -19,7 +19,8 @@ from pathlib import Path
 HERE = Path(__file__).parent
 NODES = (1, 2, 3)
 DIES_WITH_US = ["setpriv", "--pdeathsig", "KILL"]
-KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests intel_iommu=on"
+# With norandmaps the emulator translates each program once, and not for every process.
+KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 norandmaps mitigations=off cryptomgr.notests intel_iommu=on"
 
 # Node 3: a switch with rail 0 and a display device, which can pose as a GPU, and rail 1 on another NUMA node.
 # The switch's ports are root ports, because QEMU's downstream ports have no ACS.
@@ -45,15 +46,15 @@ ip neigh flush all
 """
 HEALTHY_GUEST = """
 for path in $(awk '$5 ~ "^/(usr|proc|sys)/" {print $5}' /proc/self/mountinfo); do umount -l $path; done
-sysctl -qw net.ipv4.conf.all.arp_ignore=1
-for r in 0 1; do
-    ip link set rail$r up mtu 9000
-    ip -4 addr flush rail$r
-    ip addr add 192.168.1$r.$n/24 dev rail$r
-    ip route replace 192.168.1$r.0/24 dev rail$r table 10$r
-    ip route replace default via 192.168.1$r.254 dev rail$r table 10$r
-done
-ip neigh flush dev rail0; ip neigh flush dev rail1; ip route flush cache
+echo 1 > /proc/sys/net/ipv4/conf/all/arp_ignore
+for r in 0 1; do echo "
+    link set rail$r up mtu 9000
+    addr flush rail$r scope global
+    addr add 192.168.1$r.$n/24 dev rail$r
+    route replace 192.168.1$r.0/24 dev rail$r table 10$r
+    route replace default via 192.168.1$r.254 dev rail$r table 10$r
+    neigh flush dev rail$r"
+done | ip -batch -
 """
 FIRST_BOOT = """
 sysctl -qw net.ipv6.conf.rail0.accept_dad=0 net.ipv6.conf.rail1.accept_dad=0
