@@ -42,7 +42,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             with open(path, "wb") as stream:
                 yield stream
         else:
-            yield from _replace(os.path.realpath(path))
+            yield from _replace(os.path.realpath(path) if _is_ours(path) else os.path.abspath(path))
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
 
@@ -51,11 +51,16 @@ def _is_stream(path: str | os.PathLike[str]) -> bool:
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
+def _is_ours(path: str | os.PathLike[str]) -> bool:
+    """Root must not follow a link that a user has left in /tmp, nor take over the mode of a user's file."""
+    return os.path.lexists(path) and os.lstat(path).st_uid in (0, os.geteuid())
+
+
 def _replace(target: str) -> Iterator[BinaryIO]:
     draft = os.path.join(os.path.dirname(target), f".fabriccheck-{os.urandom(6).hex()}.tmp")
     try:
         with open(draft, "xb") as file:
-            with suppress(FileNotFoundError):
+            if _is_ours(target):
                 os.fchmod(file.fileno(), stat.S_IMODE(os.stat(target).st_mode))
             yield file
             file.flush()

@@ -15,7 +15,7 @@ from fabriccheck.fabric.cluster import Cluster
 from fabriccheck.fabric.member import Member
 from fabriccheck.fabric.plan import Scene
 
-Need = Literal["devices", "pci", "roles", "network", "files"]
+Need = Literal["devices", "pci", "ids", "roles", "network", "files"]
 
 USE_THE_SETTINGS = "Use the recommended settings."
 DISRUPTS = "[disrupts jobs]"

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fabriccheck.checks.base import DISRUPTS, Blind, Fault, Said, cluster_check
+from fabriccheck.checks.base import DISRUPTS, Fault, Said, cluster_check
+from fabriccheck.checks.gaps import unread
 from fabriccheck.fabric.cluster import Cluster
 from fabriccheck.fabric.member import Nic
 from fabriccheck.facts.node import Node
@@ -75,7 +76,8 @@ def errors(cluster: Cluster) -> Said:
     """
     nics = [nic for nic in cluster.fabric_nics() if nic.wired]
     for member in {nic.member: None for nic in nics if nic.port.counters is None}:
-        yield Blind(member, "a port's counters could not be read", "Containers lack them: run on the host.")
+        fix = "In a container, run on the host instead. Else look at the node's kernel log."
+        yield unread(member, "counters", "a port's counters could not be read", fix)
     readings = [reading for nic in nics for reading in _readings(nic)]
     medians = _medians(readings, nics)
     raised: dict[tuple[Nic, str], list[Reading]] = {}

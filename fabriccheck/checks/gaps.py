@@ -25,7 +25,11 @@ def missing_facts(member: Member) -> dict[Need, Blind]:
         "files": (facts.context.files is not None, "nccl.conf could not be looked for"),
     }
     gaps = {need: unread(member, need, reason) for need, (known, reason) in needs.items() if not known}
-    if doubt := gaps.get("devices") or gaps.get("pci") or next(_doubtful_devices(member), None):
+    # A function whose ids are unreadable may be a GPU or a NIC.
+    nameless = (Blind(member, why, LOOK_AGAIN) for area, why in facts.unread if area == "pci" and "ids of" in why)
+    if unknown := gaps.get("pci") or next(nameless, None):
+        gaps["ids"] = unknown
+    if doubt := gaps.get("devices") or gaps.get("ids") or next(_doubtful_devices(member), None):
         gaps["roles"] = doubt
     return gaps
 

@@ -94,7 +94,7 @@ def direct(scene: Scene) -> Said:
             yield Fault(member, where, summary, f"no {seen}; no dmabuf, as {why}", fix, command=command)
 
 
-@cluster_check("gpu.missing", "error", "node", "pci")
+@cluster_check("gpu.missing", "error", "node", "ids")
 def missing(cluster: Cluster) -> Said:
     """A GPU that like nodes have is absent.
 
@@ -104,7 +104,7 @@ def missing(cluster: Cluster) -> Said:
     summary = "A GPU is missing"
     fix = f"Look for Xid 79 or PCIe errors in the kernel log, and power-cycle the node {DISRUPTS}."
     for likes in cluster.likes:
-        known = [member for member in likes if "pci" not in missing_facts(member)]
+        known = [member for member in likes if "ids" not in missing_facts(member)]
         count, places = census({member: [gpu.address for gpu in member.gpus] for member in known})
         for member in known:
             pinned, own = member.expected.gpus, {gpu.address for gpu in member.gpus}

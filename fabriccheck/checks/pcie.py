@@ -64,7 +64,7 @@ def iommu(cluster: Cluster) -> Said:
             continue
         devices = {*member.gpus, *(nic.pci for nic in member.fabric if nic.pci)}
         if any(device.iommu is None for device in devices):
-            yield Blind(member, "the IOMMU groups' type could not be read", "It needs Linux 4.19 or later.")
+            yield unread(member, "pci", "the IOMMU groups' type could not be read, as before Linux 4.19")
         translated = sorted(device.address for device in devices if (device.iommu or "").startswith("DMA"))
         if translated:
             types = listed(sorted({member.tree.devices[address].iommu or "" for address in translated}))
@@ -147,7 +147,7 @@ def _hop(member: Member, below: PciDevice, above: PciDevice, served: dict[str, t
         return  # a virtual function shows no link of its own
     if not (below.width and below.max_width and above.max_width):
         if below.address in served:
-            yield Blind(member, "a PCIe link's width could not be read", "It needs Linux 4.13 or later.")
+            yield unread(member, "pci", "a PCIe link's width could not be read")
         return
     width = min(below.max_width, above.max_width)
     speed = min(below.max_speed or 0, above.max_speed or 0)

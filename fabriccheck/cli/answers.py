@@ -15,6 +15,8 @@ from fabriccheck.cli.sources import get_snapshot
 def answerable_report(sources: Sources) -> Report:
     """Nodes that gave no facts are named on stderr. If all are such, there is no answer, and the command ends."""
     snapshot = get_snapshot(sources)
+    if any(node.status == "interrupted" for node in snapshot.nodes) and not sources.snapshots:
+        raise KeyboardInterrupt  # half an answer must not start a job
     if snapshot.note or any(node.facts is None for node in snapshot.nodes):
         from fabriccheck.report.screen import Screen
         from fabriccheck.report.terminal import show_silent_nodes

@@ -109,3 +109,13 @@ def test_a_fault_that_settings_mend_for_new_releases_excludes_no_node():
     nodes[1].nics[0].shift_gids(4)
     report = report_of(nodes, None, {"NCCL_IB_GID_INDEX": "1"})
     assert (report.verdict, report.bad_nodes) == ("fail", [])
+
+
+def test_a_gpu_whose_ids_are_unreadable_is_not_missing():
+    def nameless(facts):
+        pci = tuple(device for device in facts.pci if device.address != "0000:13:00.0")
+        return replace(facts, pci=pci, unread=(("pci", "the ids of 0000:13:00.0 are unreadable"),))
+
+    report = audit(on_nodes(snapshot_of(cluster(3, rails=4)), nameless, ["gpu01"]), WITHOUT_VERBS)
+    assert raised(report) == {}
+    assert "gpu.missing" in {entry.check for entry in report.unchecked}
