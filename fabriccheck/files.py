@@ -35,14 +35,19 @@ def require_apart(outputs: Sequence[str], inputs: Sequence[str | None]) -> None:
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Yield a file that replaces `path` once the block has ended well."""
+def atomic_write(path: str | os.PathLike[str], mode: int | None = None) -> Iterator[BinaryIO]:
+    """Yield a file that replaces `path` once the block has ended well.
+
+    With `mode`, whatever is at `path` is replaced. Without, our own link is followed and our own file's mode is kept.
+    """
     try:
-        if _is_stream(path):  # /dev/stdout, /dev/null or a pipe must not be replaced
+        if mode is not None:
+            yield from _replace(os.path.abspath(path), mode)
+        elif _is_stream(path):  # /dev/stdout, /dev/null or a pipe must not be replaced
             with open(path, "wb") as stream:
                 yield stream
         else:
-            yield from _replace(os.path.realpath(path) if _is_ours(path) else os.path.abspath(path))
+            yield from _replace(os.path.realpath(path) if _is_ours(path) else os.path.abspath(path), mode)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
 
@@ -56,12 +61,16 @@ def _is_ours(path: str | os.PathLike[str]) -> bool:
     return os.path.lexists(path) and os.lstat(path).st_uid in (0, os.geteuid())
 
 
-def _replace(target: str) -> Iterator[BinaryIO]:
+def _replace(target: str, mode: int | None) -> Iterator[BinaryIO]:
     draft = os.path.join(os.path.dirname(target), f".fabriccheck-{os.urandom(6).hex()}.tmp")
+    if mode is None and _is_ours(target):
+        mode = stat.S_IMODE(os.stat(target).st_mode)
     try:
-        with open(draft, "xb") as file:
-            if _is_ours(target):
-                os.fchmod(file.fileno(), stat.S_IMODE(os.stat(target).st_mode))
+        with open(
+            draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o666 if mode is None else 0o600)
+        ) as file:
+            if mode is not None:
+                os.fchmod(file.fileno(), mode)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -37,8 +37,12 @@ def recommend(cluster: Cluster, judged: Sequence[Release]) -> Advice:
 
 def _advise_crossing(advice: Advice, cluster: Cluster) -> None:
     targets = {nic: nic.target for nic in cluster.working_nics() if nic.target}
-    if next(cut_off_rails(cluster, targets), None):
-        why = "the rails have no route to each other, so NCCL must enter and leave each node by the same NIC"
+    measured = (
+        port for member in cluster.workers for node in member.nodes if node.active for port in node.active.ports
+    )
+    lost_across = any(tried.failure and tried.failure.across_rails for port in measured for tried in port.attempts)
+    if lost_across or next(cut_off_rails(cluster, targets), None):
+        why = "the rails do not reach each other, so NCCL must enter and leave each node by the same NIC"
         advice.set("NCCL_CROSS_NIC", dict.fromkeys(advice.values, "0"), why)
 
 

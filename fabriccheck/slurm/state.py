@@ -6,7 +6,6 @@ import os
 import stat
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 
 import msgspec
 
@@ -14,6 +13,7 @@ from fabriccheck.errors import InputError
 from fabriccheck.facts.counters import counters_of
 from fabriccheck.facts.node import EarlierCounters, Facts
 from fabriccheck.facts.record import Record
+from fabriccheck.files import atomic_write
 
 
 class _Counters(Record, frozen=True):
@@ -29,18 +29,8 @@ def is_setting(name: str, value: str) -> bool:
 
 
 def write_for_all_to_read(path: str, text: bytes) -> None:
-    """Root must not follow a link that a user has left at `path`, nor take over the mode of a user's file."""
-    draft = os.path.join(os.path.dirname(path), f".fabriccheck-{os.urandom(8).hex()}.tmp")
-    try:
-        with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
-            os.fchmod(file.fileno(), 0o644)
-            file.write(text)
-        os.replace(draft, path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        with suppress(OSError):
-            os.unlink(draft)
+    with atomic_write(path, mode=0o644) as file:
+        file.write(text)
 
 
 class State:

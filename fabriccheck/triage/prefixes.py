@@ -12,7 +12,7 @@ _DAYS_BEFORE = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334]
 _HOST = r"[A-Za-z0-9][\w.-]{0,252}"
 _NO_HOSTS = {"WARNING", "ERROR", "INFO", "DEBUG", "srun", "slurmstepd", "libibverbs", "NVRM", "kernel", "error"}
 
-_NCCL = re.compile(rf"(?<![A-Za-z0-9])({_HOST}):(\d{{1,10}}):\d+ \[(-?\d{{1,3}})\] ", re.ASCII)
+_NCCL = re.compile(rf"(?<![A-Za-z0-9])({_HOST}):(\d{{1,10}}):\d+ \[(-?\d{{1,10}})\] ", re.ASCII)
 _RANK = re.compile(r"\[rank ?(\d{1,7})\]")
 _LABEL = re.compile(
     r"^ *(\d{1,7}): "  # srun --label
