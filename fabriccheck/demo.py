@@ -14,6 +14,7 @@ from fabriccheck.facts.network import Link, Qos, Route, Rule
 from fabriccheck.facts.node import Facts, Node
 from fabriccheck.facts.rdma import Device, Gid, Port, Verbs
 from fabriccheck.facts.snapshot import Snapshot
+from fabriccheck.facts.vendors import BROADCOM_SWITCH
 
 NOTE = "Demo: a constructed cluster, not real hardware."
 
@@ -83,9 +84,9 @@ def _switch(slot: int, card: Card) -> list[PciDevice]:
     to_gpu, to_nic = f"0000:{bus + 2:02x}:00.0", f"0000:{bus + 2:02x}:01.0"
     rows = (
         (root, None, 0x8086, 0x352A, 0x060400, "pcieport"),
-        (upstream, root, 0x1000, 0xC030, 0x060400, "pcieport"),
-        (to_gpu, upstream, 0x1000, 0xC030, 0x060400, "pcieport"),
-        (to_nic, upstream, 0x1000, 0xC030, 0x060400, "pcieport"),
+        (upstream, root, BROADCOM_SWITCH, 0xC030, 0x060400, "pcieport"),
+        (to_gpu, upstream, BROADCOM_SWITCH, 0xC030, 0x060400, "pcieport"),
+        (to_nic, upstream, BROADCOM_SWITCH, 0xC030, 0x060400, "pcieport"),
         (f"0000:{bus + 3:02x}:00.0", to_gpu, 0x10DE, 0x2330, 0x030200, "nvidia"),
         (f"0000:{bus + 4:02x}:00.0", to_nic, card.vendor, card.device, 0x020000, card.driver),
     )

@@ -95,7 +95,7 @@ def _remove_harmful(advice: Advice) -> None:
         for name, value in member.job_env.items():
             if misreading := misread_variable(name, value):
                 advice.remove(name, f"it {misreading.problem}")
-        if not any(nic.kind in ("RoCE", "InfiniBand") for nic in member.fabric):
+        if not any(nic.ib_or_roce for nic in member.fabric):
             continue
         for name in ("NCCL_IB_DISABLE", "NCCL_NET"):
             if name in member.job_env and choose_network((), {name: member.job_env[name]}).kind == "sockets":

@@ -52,5 +52,5 @@ class Report(msgspec.Struct, frozen=True):
     def bad_nodes(self) -> list[str]:
         """Those to leave out of a job: they gave no facts, or have an error that no setting mends."""
         silent = {node.name for node in self.snapshot.nodes if node.facts is None}
-        broken = (f.nodes for f in self.findings if f.severity == "error" and not f.mended_by_settings)
+        broken = (f.nodes for f in self.findings if f.needs_an_admin)
         return sorted(silent.union(*broken))

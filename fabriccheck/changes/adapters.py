@@ -9,7 +9,7 @@ from fabriccheck.facts.network import Link, Qos, Route, Rule
 from fabriccheck.facts.node import Facts
 from fabriccheck.facts.rdma import Device, Port
 from fabriccheck.facts.vendors import SOFTWARE_DRIVERS
-from fabriccheck.topology.addresses import is_routable, number
+from fabriccheck.topology.addresses import address_of, is_routable, number
 from fabriccheck.topology.routing import MAIN_TABLE
 
 LASTING_KINDS = (None, "bond", "vlan", "vrf")  # containers' interfaces come and go
@@ -112,7 +112,7 @@ def _gid_traits(port: Port, facts: Facts) -> Traits:
         return {("gid", "GID table"): None}
     slots: dict[str, list[int]] = {kind: [] for kind in GID_KINDS}
     foreign = set()
-    own = {cidr.partition("/")[0] for link in facts.links or () for cidr in link.addresses or ()}
+    own = {address_of(cidr) for link in facts.links or () for cidr in link.addresses or ()}
     for gid in sorted(port.gids, key=lambda gid: number(gid.address)):
         routable = is_routable(number(gid.address))
         family = "link-local" if not routable else "IPv6" if ":" in gid.address else "IPv4"

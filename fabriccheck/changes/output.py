@@ -13,7 +13,7 @@ from fabriccheck.checks.findings import Finding
 from fabriccheck.report.json_format import as_json
 from fabriccheck.report.screen import STYLES, Part, Screen, node_list
 from fabriccheck.report.terminal import MOST_FINDINGS, SEE_JSON
-from fabriccheck.text import counted, listed
+from fabriccheck.text import counted, listed, shortened
 
 SCHEMA_VERSION = 1
 MOST_VARIANTS = 6  # lines for one kind of change; addresses and counters differ from node to node
@@ -72,7 +72,7 @@ def _values(change: Change) -> tuple[str, str]:
 
 
 def _short(value: str | None) -> str:
-    return "(absent)" if value is None else value[:LONGEST_VALUE] + "..." * (len(value) > LONGEST_VALUE)
+    return "(absent)" if value is None else shortened(value, LONGEST_VALUE)
 
 
 def _places(where: dict[str, list[str]]) -> str:

@@ -28,6 +28,10 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     def mended_by_settings(self) -> bool:
         return self.remedy == "settings" and not self.fix.startswith(NO_SETTING)
 
+    @property
+    def needs_an_admin(self) -> bool:
+        return self.severity == "error" and not self.mended_by_settings
+
 
 class WaivedFinding(Finding, frozen=True, kw_only=True):
     reason: str

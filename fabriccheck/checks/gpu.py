@@ -131,7 +131,7 @@ def _rails_without_a_gpu(member: Member) -> list[str]:
 
 
 def _verbs_ports(member: Member) -> list[Nic]:
-    return [nic for nic in member.fabric if nic.kind in ("RoCE", "InfiniBand")]
+    return [nic for nic in member.fabric if nic.ib_or_roce]
 
 
 def _barred_by(plan: Plan, distances: dict[Nic, Distance]) -> str | None:

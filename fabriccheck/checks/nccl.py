@@ -88,7 +88,7 @@ def env(scene: Scene) -> Said:
 
 
 def _sockets_by(plan: Plan) -> str | None:
-    has_rdma = any(nic.kind in ("RoCE", "InfiniBand") for nic in plan.member.fabric)
+    has_rdma = any(nic.ib_or_roce for nic in plan.member.fabric)
     return plan.network.cause if plan.network.kind == "sockets" and has_rdma else None
 
 

@@ -15,7 +15,7 @@ from fabriccheck.fabric.votes import Votes, poll
 from fabriccheck.facts.network import Link
 from fabriccheck.nccl.bootstrap import Interface
 from fabriccheck.text import folded, listed
-from fabriccheck.topology.addresses import family, is_link_local, is_loopback, is_routable, number
+from fabriccheck.topology.addresses import address_of, family, is_link_local, is_loopback, is_routable, number
 from fabriccheck.topology.routing import MAIN_TABLE
 
 SMALL_MTU = 1024
@@ -30,7 +30,7 @@ def mtu(cluster: Cluster) -> Said:
     4200 or more gives 4096. So 4200 beside 9000 is no difference. Between unequal ones some NCCL releases fail with
     completion error 9, and the others fall to the smaller. A switch's MTU shows only to `run --active`.
     """
-    nics = [nic for nic in cluster.working_nics() if nic.kind in ("RoCE", "InfiniBand")]
+    nics = [nic for nic in cluster.working_nics() if nic.ib_or_roce]
     polls = poll(nics, lambda nic: nic.kind, lambda nic: nic.rdma_mtu)
     largest = max((nic.link.mtu or 0 for nic in nics if nic.link), default=0)
     for nic in nics:
@@ -95,7 +95,7 @@ def duplicate_address(cluster: Cluster) -> Said:
     }
     clashing: dict[str, None] = {}
     for (member, name), nic in ports.items():
-        for address in (cidr.partition("/")[0] for cidr in member.links[name].addresses or ()):
+        for address in map(address_of, member.links[name].addresses or ()):
             holders = cluster.holders(address)
             anycast = (
                 nic.target
@@ -187,7 +187,7 @@ def _sharers(member: Member, link: Link, target: Endpoint) -> list[str]:
         for other in member.links.values()
         if other is not link and other.running is not False and member.routing.vrf_table(other.name) == vrf
         if other.parent != link.name and link.parent != other.name
-        if any(member.subnets[cidr.partition("/")[0]] == target.subnet for cidr in other.addresses or ())
+        if any(member.subnets[address_of(cidr)] == target.subnet for cidr in other.addresses or ())
     ]
 
 

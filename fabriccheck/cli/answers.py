@@ -9,13 +9,13 @@ from typer import Exit
 from fabriccheck.audit.auditor import audit
 from fabriccheck.audit.result import EXIT_CODES, Policy, Report
 from fabriccheck.cli.options import Sources
-from fabriccheck.cli.sources import get_snapshot
+from fabriccheck.cli.sources import get_snapshot, was_interrupted
 
 
 def answerable_report(sources: Sources) -> Report:
     """Nodes that gave no facts are named on stderr. If all are such, there is no answer, and the command ends."""
     snapshot = get_snapshot(sources)
-    if any(node.status == "interrupted" for node in snapshot.nodes) and not sources.snapshots:
+    if was_interrupted(sources, snapshot):
         raise KeyboardInterrupt  # half an answer must not start a job
     if snapshot.note or any(node.facts is None for node in snapshot.nodes):
         from fabriccheck.report.screen import Screen
@@ -26,4 +26,4 @@ def answerable_report(sources: Sources) -> Report:
         show_silent_nodes(snapshot.nodes, screen)
     if not any(node.facts for node in snapshot.nodes):
         raise Exit(EXIT_CODES["incomplete"])
-    return audit(snapshot, Policy(skip=tuple(sources.skip or ())))
+    return audit(snapshot, Policy(skip=sources.skipped))

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from fabriccheck.cli.options import Sources, with_sources
+from fabriccheck.cli.outputs import require_outputs, say
 from fabriccheck.errors import InputError
-from fabriccheck.text import counted, folded, printable
+from fabriccheck.text import counted, folded
 
 if TYPE_CHECKING:
     from fabriccheck.audit.result import Report
@@ -36,17 +37,15 @@ def baseline(
       fabriccheck baseline -w gpu07 --sudo --update -o baseline.json
     """
     from fabriccheck.audit.result import EXIT_CODES
-    from fabriccheck.cli.sources import get_snapshot
-    from fabriccheck.files import require_apart, require_writable
+    from fabriccheck.cli.sources import get_snapshot, was_interrupted
     from fabriccheck.slurm.baseline import load_baseline, save_baseline
     from fabriccheck.slurm.recording import audit_for_recording, losses, record, under_baseline
 
-    require_apart([output], [sources.inventory, *(sources.snapshots or ())])
-    require_writable(output)
+    require_outputs(sources, output)
     earlier = load_baseline(output) if update else None
-    snapshot, skip = get_snapshot(sources), tuple(sources.skip or ())
-    if not sources.snapshots and any(node.status == "interrupted" for node in snapshot.nodes):
-        _say(f"interrupted, so {output} was not written")  # not even with --force
+    snapshot, skip = get_snapshot(sources), sources.skipped
+    if was_interrupted(sources, snapshot):
+        say(f"interrupted, so {output} was not written")  # not even with --force
         raise Exit(EXIT_CODES["incomplete"])
     report = audit_for_recording(under_baseline(snapshot, earlier) if earlier else snapshot, skip)
     lost = list(losses(snapshot, earlier)) if earlier else []
@@ -59,8 +58,8 @@ def baseline(
     save_baseline(recorded, output)
     known = recorded.by_node()
     if left_out := [node.name for node in snapshot.nodes if node.name not in known or not node.facts]:
-        _say(f"not recorded, for want of facts: {folded(left_out)}")
-    _say(f"{output} holds {counted(len(known), 'node')} of {counted(len(recorded.types), 'type')}")
+        say(f"not recorded, for want of facts: {folded(left_out)}")
+    say(f"{output} holds {counted(len(known), 'node')} of {counted(len(recorded.types), 'type')}")
 
 
 def _refuse(report: Report, lost: list[Finding], output: str) -> None:
@@ -70,10 +69,6 @@ def _refuse(report: Report, lost: list[Finding], output: str) -> None:
     if report.exit_code:
         show_report(report, Screen(sys.stderr))
     for finding in lost:
-        _say(f"{finding.check}: {finding.evidence[0]}")
+        say(f"{finding.check}: {finding.evidence[0]}")
     why = "incomplete" if report.verdict == "incomplete" and not lost else "faulty"
-    _say(f"the run is {why}, so {output} was not written. Mend it, leave those nodes out with -w, or add --force.")
-
-
-def _say(text: str) -> None:
-    print(printable(f"fabriccheck: {text}"), file=sys.stderr)
+    say(f"the run is {why}, so {output} was not written. Mend it, leave those nodes out with -w, or add --force.")

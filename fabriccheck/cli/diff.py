@@ -8,14 +8,14 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from fabriccheck.cli.explain import Format
+from fabriccheck.cli.options import TableOrJson
 from fabriccheck.errors import InputError
 
 
 def diff(
     old: Annotated[str, Argument(metavar="OLD", help="A snapshot from `run --save`; - is standard input.")],
     new: Annotated[str, Argument(metavar="NEW", help="A later one.")],
-    format: Annotated[Format, Option(help="How to write the answer.")] = Format.table,
+    format: Annotated[TableOrJson, Option(help="How to write the answer.")] = TableOrJson.table,
 ) -> None:
     """Tell what changed between two snapshots.
 
@@ -35,7 +35,7 @@ def diff(
         raise InputError("standard input can stand for only one of the two snapshots. Name a file for the other.")
     gc.disable()  # millions of records, none in a cycle
     comparison = compare(load_snapshots([old]), load_snapshots([new]))
-    if format is Format.json:
+    if format is TableOrJson.json:
         sys.stdout.write(comparison_json(comparison))
     else:
         show_comparison(comparison, Screen())

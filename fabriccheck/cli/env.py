@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from fabriccheck.cli.options import Sources, with_sources
+from fabriccheck.cli.outputs import require_outputs, say, write_text
 from fabriccheck.errors import InputError
+from fabriccheck.text import folded
 
 if TYPE_CHECKING:
     from fabriccheck.audit.result import Report
@@ -44,11 +46,8 @@ def env(
       fabriccheck env --from today.jsonl.gz -- torchrun train.py
     """
     from fabriccheck.cli.answers import answerable_report
-    from fabriccheck.files import atomic_write, require_apart, require_writable
 
-    if output is not None:
-        require_apart([output], [sources.inventory, *(sources.snapshots or ())])
-        require_writable(output)
+    require_outputs(sources, output)
     if command and not sources.named and "SLURM_STEP_ID" in os.environ:
         sources = sources._replace(transport="local")  # one of many tasks must not probe every node of the job
     report = answerable_report(sources)
@@ -57,8 +56,7 @@ def env(
         _execute(command, report, _node_name(report, node))
     text = _text(report, format, node)
     if output:
-        with atomic_write(output) as file:
-            file.write(text.encode(errors="backslashreplace"))
+        write_text(output, text)
     else:
         sys.stdout.write(text)
 
@@ -71,9 +69,8 @@ def _text(report: Report, format: Format, node: str | None) -> str:
     if format is Format.json:
         return as_json(settings)
     if format is Format.conf:
-        return as_conf(
-            settings, settings.of_node(_node_name(report, node)) if settings.per_node or node else settings.common
-        )
+        values = settings.of_node(_node_name(report, node)) if settings.per_node or node else settings.common
+        return as_conf(settings, values)
     return as_script(settings, report.snapshot.nodes)
 
 
@@ -88,12 +85,9 @@ def _node_name(report: Report, asked: str | None) -> str:
 
 
 def _warn_of_the_rest(report: Report) -> None:
-    from fabriccheck.text import folded, printable
-
-    unmended = [f for f in report.findings if f.severity == "error" and not f.mended_by_settings]
+    unmended = [f for f in report.findings if f.needs_an_admin]
     for finding in unmended[:5]:
-        line = f"fabriccheck: no setting mends {finding.check} on {folded(finding.nodes)}; see `fabriccheck run`"
-        print(printable(line), file=sys.stderr)
+        say(f"no setting mends {finding.check} on {folded(finding.nodes)}; see `fabriccheck run`")
 
 
 def _execute(command: list[str], report: Report, name: str) -> None:

@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 import shlex
-from enum import Enum
 from typing import Annotated
 
 from typer import Argument, Option, echo
 
-from fabriccheck.cli.options import Sources, with_sources
+from fabriccheck.cli.options import Sources, TableOrJson, with_sources
 from fabriccheck.errors import InputError
-
-
-class Format(str, Enum):
-    table = "table"
-    json = "json"
 
 
 @with_sources
 def explain(
     sources: Sources,
     logs: Annotated[list[str], Argument(metavar="LOG...", help="Files, plain or compressed; folders; - for stdin.")],
-    format: Annotated[Format, Option(help="json is for scripts.")] = Format.table,
+    format: Annotated[TableOrJson, Option(help="json is for scripts.")] = TableOrJson.table,
 ) -> None:
     """Tell from a failed job's logs whether it was the fabric's fault.
 
@@ -40,7 +34,7 @@ def explain(
     from fabriccheck.triage.judging import judge
     from fabriccheck.triage.loading import load
 
-    if "-" in logs and "-" in (sources.inventory, *(sources.snapshots or ())):
+    if "-" in logs and "-" in sources.files:
         raise InputError("standard input can't be both the log and the cluster. Name a file for one of them.")
     log = load(logs)
     if sources.named:
@@ -49,13 +43,13 @@ def explain(
         from fabriccheck.cli.sources import get_snapshot
         from fabriccheck.triage.cluster import join
 
-        report = audit(get_snapshot(sources), Policy(skip=tuple(sources.skip or ())))
+        report = audit(get_snapshot(sources), Policy(skip=sources.skipped))
         inventory = f" -i {shlex.quote(sources.inventory)}" if sources.inventory and sources.inventory != "-" else ""
         explanation = join(log, *judge(log), report, inventory)
     else:
         explanation = present(log, *judge(log))
     del log  # its memory serves the terminal's libraries
-    if format is Format.json:
+    if format is TableOrJson.json:
         echo(msgspec.json.format(msgspec.json.encode(explanation)))
     else:
         from fabriccheck.report.screen import Screen

@@ -1,13 +1,19 @@
-"""The options that say which nodes to look at, how to reach them, and what job will run there."""
+"""The options that commands share: which nodes to look at, how to reach them, and what job will run there."""
 
 import functools
 import inspect
 from collections.abc import Callable
+from enum import Enum
 from typing import Annotated, Any, NamedTuple
 
 from typer import Option
 
 Words = list[str] | None
+
+
+class TableOrJson(str, Enum):
+    table = "table"
+    json = "json"
 
 
 class Sources(NamedTuple):
@@ -54,6 +60,15 @@ class Sources(NamedTuple):
     def named(self) -> bool:
         """Whether the user said where the nodes come from."""
         return bool(self.inventory or self.hosts or self.snapshots or self.partition or self.demo)
+
+    @property
+    def files(self) -> list[str]:
+        """Those that are read."""
+        return [path for path in (self.inventory, *(self.snapshots or ())) if path]
+
+    @property
+    def skipped(self) -> tuple[str, ...]:
+        return tuple(self.skip or ())
 
 
 def with_sources(command: Callable[..., None]) -> Callable[..., None]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from fabriccheck.cli.options import Sources, with_sources
+from fabriccheck.cli.outputs import require_outputs, write_text
 from fabriccheck.errors import InputError
 
 if TYPE_CHECKING:
@@ -64,13 +65,9 @@ def run(
     from fabriccheck.audit.result import Policy
     from fabriccheck.checks.catalog import require_known
     from fabriccheck.cli.sources import get_snapshot
-    from fabriccheck.files import require_apart, require_writable
 
     require_known(require or (), "--require")
-    outputs = [path for path in (output, save) if path is not None]
-    require_apart(outputs, [sources.inventory, *(sources.snapshots or ())])
-    for path in outputs:
-        require_writable(path)
+    require_outputs(sources, output, save)
     snapshot = get_snapshot(sources, _active_test(active, exhaustive, bandwidth))
     if anonymize:
         from fabriccheck.facts.anonymize import anonymized
@@ -80,7 +77,7 @@ def run(
         from fabriccheck.facts.storage import save_snapshot
 
         save_snapshot(snapshot, save)
-    report = audit(snapshot, Policy(tuple(sources.skip or ()), tuple(require or ()), fail_on.value, allow_unreachable))
+    report = audit(snapshot, Policy(sources.skipped, tuple(require or ()), fail_on.value, allow_unreachable))
     _deliver(report, format, output)
     raise Exit(report.exit_code)
 
@@ -96,12 +93,10 @@ def _active_test(active: bool, exhaustive: bool, bandwidth: bool) -> FollowUp | 
 
 
 def _deliver(report: Report, format: Format, output: str | None) -> None:
-    from fabriccheck.files import atomic_write
     from fabriccheck.report.formats import render
 
     if output:
-        with atomic_write(output) as file:
-            file.write(render(report, format.value).encode(errors="backslashreplace"))
+        write_text(output, render(report, format.value))
     if output or format is Format.table:
         from fabriccheck.report.screen import Screen
         from fabriccheck.report.terminal import show_report

@@ -45,6 +45,11 @@ def get_snapshot(sources: Sources, follow_up: FollowUp | None = None) -> Snapsho
     return replace(snapshot, nodes=nodes, jobs=_jobs(snapshot.jobs, nodes, sources))
 
 
+def was_interrupted(sources: Sources, snapshot: Snapshot) -> bool:
+    """In this run; a saved snapshot may hold an earlier one's Ctrl-C."""
+    return not sources.snapshots and any(node.status == "interrupted" for node in snapshot.nodes)
+
+
 def _require_one_source(sources: Sources) -> None:
     given = {"-i": sources.inventory, "--from": sources.snapshots, "--partition": sources.partition}
     names = [name for name, value in (given | {"--demo": sources.demo}).items() if value not in (None, False)]
@@ -105,7 +110,7 @@ def _collect(sources: Sources, follow_up: FollowUp | None) -> Snapshot:
         fanout=sources.fanout,
         command=sources.template,
         python=sources.python,
-        skip=needless_areas(sources.skip or ()),
+        skip=needless_areas(sources.skipped),
         transport_args=tuple(sources.transport_args or ()),
         keep_open=follow_up is not None,
     )
@@ -135,7 +140,9 @@ def _inventory(sources: Sources) -> tuple[Inventory, str]:
         return Inventory(allocation_hosts()), "srun"
     else:
         return Inventory([Host(os.uname().nodename)]), "local"
-    return replace(inventory, hosts=narrow(inventory.hosts, sources.hosts)) if sources.hosts else inventory, transport
+    if sources.hosts:
+        inventory = replace(inventory, hosts=narrow(inventory.hosts, sources.hosts))
+    return inventory, transport
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import msgspec
 
-from fabriccheck.text import printable
+from fabriccheck.text import printable, shortened
 
 DETAIL_LIMIT = 300
 
@@ -44,7 +44,7 @@ class Failure(msgspec.Struct, frozen=True):
 
 def failure(status: str, detail: str, fix: str | None = None, *, transient: bool = False) -> Failure:
     """`detail` may quote a node, so it is cut short and made harmless."""
-    shown = printable(detail[:DETAIL_LIMIT]) + "..." * (len(detail) > DETAIL_LIMIT)
+    shown = printable(shortened(detail, DETAIL_LIMIT))
     return Failure(status, shown, printable(fix) if fix else REMEDIES[status], transient)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fabriccheck.fabric.cluster import Cluster
 from fabriccheck.fabric.member import Member
 from fabriccheck.nccl.bootstrap import Interface
-from fabriccheck.topology.addresses import family, is_link_local, is_loopback, number, prefix
+from fabriccheck.topology.addresses import address_of, family, is_link_local, is_loopback, number, prefix
 
 
 def why_unreachable(cluster: Cluster, member: Member, interface: Interface) -> str | None:
@@ -32,7 +32,7 @@ def reaches(peer: Member, member: Member, interface: Interface) -> bool:
     if not peer.routing_known or member.routing.gateways(interface.link.name, family(interface.address)):
         return True
     facts = peer.nodes[-1 if peer is member else 0].facts
-    own = (cidr.partition("/")[0] for link in (facts and facts.links) or () for cidr in link.addresses or ())
+    own = (address_of(cidr) for link in (facts and facts.links) or () for cidr in link.addresses or ())
     if any(interface.subnet.holds(number(address)) for address in own):
         return True
     found = peer.routing.lookup(interface.address)

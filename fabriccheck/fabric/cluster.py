@@ -16,6 +16,7 @@ from fabriccheck.fabric.twins import twin_keys
 from fabriccheck.facts.job import Expectation, Job
 from fabriccheck.facts.network import Link
 from fabriccheck.facts.node import Node
+from fabriccheck.topology.addresses import address_of
 from fabriccheck.topology.pci import PciTree
 
 PEER_SAMPLE = 7  # each node is compared with the commonest few shapes, never with all
@@ -56,9 +57,9 @@ class Cluster:
             twins = {cidr for link in (last and last.links) or () for cidr in link.addresses or ()}
             for link in member.links.values():
                 for cidr in link.addresses or ():
-                    seen.setdefault(cidr.partition("/")[0], []).append((member, link))
+                    seen.setdefault(address_of(cidr), []).append((member, link))
                     if member.weight > 1 and cidr in twins:
-                        repeated.add(cidr.partition("/")[0])
+                        repeated.add(address_of(cidr))
         return {address: links for address, links in seen.items() if len(links) > 1 or address in repeated}
 
     def fabric_nics(self) -> list[Nic]:

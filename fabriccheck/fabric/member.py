@@ -18,7 +18,7 @@ from fabriccheck.nccl import releases
 from fabriccheck.nccl.config import effective_env, read_conf
 from fabriccheck.nccl.devices import in_verbs_order, is_active
 from fabriccheck.nccl.layout import DEFAULT_TOPOLOGY_FILE, Layout
-from fabriccheck.topology.addresses import Subnet, family, is_routable, number, subnet_of
+from fabriccheck.topology.addresses import Subnet, address_of, family, is_routable, number, subnet_of
 from fabriccheck.topology.pci import PciTree
 from fabriccheck.topology.routing import Routing
 
@@ -96,6 +96,11 @@ class Nic:
         return self.device.name if len(self.device.ports or ()) == 1 else self.id
 
     @property
+    def ib_or_roce(self) -> bool:
+        """The kinds that NCCL's own transport drives."""
+        return self.kind in ("RoCE", "InfiniBand")
+
+    @property
     def vendor(self) -> str | None:
         return SOFTWARE_DRIVERS.get(self.device.driver or "") or NIC_VENDORS.get((self.pci and self.pci.vendor) or 0)
 
@@ -108,7 +113,7 @@ class Nic:
     @cached_property
     def configured(self) -> bool:
         """Someone gave it an address, so it is meant to be used."""
-        own = (number(cidr.partition("/")[0]) for cidr in (self.link and self.link.addresses) or ())
+        own = (number(address_of(cidr)) for cidr in (self.link and self.link.addresses) or ())
         return bool(self.endpoints) or any(map(is_routable, own))
 
     @cached_property
@@ -152,7 +157,7 @@ class Member:
         self.rccl = bool(self.gpus) and self.gpus[0].vendor == AMD
         self.links = {link.name: link for link in self.facts.links or ()}
         self.subnets = {
-            cidr.partition("/")[0]: subnet_of(cidr) for link in self.links.values() for cidr in link.addresses or ()
+            address_of(cidr): subnet_of(cidr) for link in self.links.values() for cidr in link.addresses or ()
         }
         self.routing = Routing(self.facts.routes or (), self.facts.rules or (), self.facts.links or ())
         needed = (self.facts.links, self.facts.routes, self.facts.rules)
@@ -203,7 +208,7 @@ class Member:
     def _routed_subnets(self) -> set[Subnet | None]:
         routed: set[Subnet | None] = set()
         for link in self.links.values():
-            subnets = {self.subnets[cidr.partition("/")[0]] for cidr in link.addresses or ()}
+            subnets = {self.subnets[address_of(cidr)] for cidr in link.addresses or ()}
             subnets = {subnet for subnet in subnets if is_routable(subnet.first)}
             for version in {subnet.family for subnet in subnets}:
                 for gateway in self.routing.gateways(link.name, version):

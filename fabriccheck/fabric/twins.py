@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from fabriccheck.facts.machine import Context, PciDevice
 from fabriccheck.facts.node import Facts
 from fabriccheck.facts.vendors import is_gpu
-from fabriccheck.topology.addresses import Subnet, number, subnet_of
+from fabriccheck.topology.addresses import Subnet, address_of, number, subnet_of
 
 LINK_LOCAL = "fe80:"
 
@@ -49,7 +49,7 @@ class _Shapes:
         self._numbers: dict[Hashable, int] = {}
         self._by_identity: dict[int, int] = {}
         self._prefixes: dict[str, Subnet] = {}
-        holders = Counter([cidr.partition("/")[0] for own in addresses for cidr, _, _ in own])
+        holders = Counter([address_of(cidr) for own in addresses for cidr, _, _ in own])
         self._shared = {address for address, count in holders.items() if count > 1}
         seats = Counter([entry[1:] for own in addresses for entry in own])
         places = Counter([subnet for subnet, _ in seats])
@@ -134,7 +134,7 @@ class _Shapes:
             elif not text.endswith("/0"):
                 covers.append(to)
         for place, (cidr, subnet, _) in enumerate(own):
-            address = cidr.partition("/")[0]
+            address = address_of(cidr)
             held = tuple([cover.holds(number(address)) for cover in covers]) if covers else ()
             whole = f"{address}/128" if ":" in address else f"{address}/32"
             kind = cidr if address in self._shared else anonymous.get(subnet, subnet)

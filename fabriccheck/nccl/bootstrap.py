@@ -9,7 +9,7 @@ from fabriccheck.facts.network import Link
 from fabriccheck.nccl import releases
 from fabriccheck.nccl.lists import parse_list
 from fabriccheck.nccl.releases import Release
-from fabriccheck.topology.addresses import Subnet, family, is_link_local, number, subnet_of
+from fabriccheck.topology.addresses import Subnet, address_of, family, is_link_local, number, subnet_of
 
 MOST_INTERFACES = 16
 
@@ -20,7 +20,7 @@ class Interface(NamedTuple):
 
     @property
     def text(self) -> str:
-        return self.cidr.partition("/")[0]
+        return address_of(self.cidr)
 
     @property
     def address(self) -> int:

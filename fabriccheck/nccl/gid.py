@@ -11,7 +11,7 @@ from fabriccheck.facts.rdma import Gid, Port
 from fabriccheck.nccl import releases
 from fabriccheck.nccl.numbers import atoi, parameter
 from fabriccheck.nccl.releases import Release
-from fabriccheck.topology.addresses import Subnet, around, family, number
+from fabriccheck.topology.addresses import Subnet, address_of, around, family, number
 
 # default: nothing was set. pinned: NCCL_IB_GID_INDEX. scanned: the table was searched.
 # fallback: the search found nothing. aborts: NCCL gives up. crashes: it dies of NCCL_IB_ADDR_RANGE.
@@ -53,7 +53,7 @@ def address_range(text: str, version: int) -> Subnet | None:
     length, bits = _range_length(text, version), 32 if version == 4 else 128
     if length is None or not 0 <= length <= bits:
         return None
-    return around(number(text.partition("/")[0]), bits - length)
+    return around(number(address_of(text)), bits - length)
 
 
 def _range_length(text: str, version: int) -> int | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from fabriccheck.facts.vendors import AMD, GRACE_GPUS, NVIDIA
+from fabriccheck.facts.vendors import AMD, BROADCOM_SWITCH, GRACE_GPUS, NVIDIA
 from fabriccheck.nccl.numbers import strtoll
 from fabriccheck.nccl.topology_file import Element, UnreadableError, parse
 from fabriccheck.topology.pci import PciTree, card_of
@@ -106,4 +106,7 @@ def _collapsed(switches: list[Switch]) -> tuple[str, ...]:
 def _broadcom_generation(switch: Switch, level: int) -> int | None:
     *ids, subsystem_device = switch.identity
     key = (*ids, (subsystem_device or 0) >> 12)
-    return {(0x1000, 0xC010, 0x1000, 0xA): 4, (0x1000, 0xC030, 0x1000, level): 5}.get(key)  # type: ignore[arg-type]
+    return {
+        (BROADCOM_SWITCH, 0xC010, BROADCOM_SWITCH, 0xA): 4,
+        (BROADCOM_SWITCH, 0xC030, BROADCOM_SWITCH, level): 5,
+    }.get(key)  # type: ignore[arg-type]

@@ -8,14 +8,11 @@ from fabriccheck.audit.result import JobView, Report
 from fabriccheck.fabric.matrix import Pairing, pairings
 from fabriccheck.fabric.member import Member, Nic
 from fabriccheck.fabric.rails import rail_of
-from fabriccheck.facts.rdma import Gid
 from fabriccheck.facts.vendors import model_name
-from fabriccheck.nccl.releases import label
+from fabriccheck.report.ports import ROLES, is_good_pick, picked_by
 from fabriccheck.report.screen import Part, Screen, node_list
 from fabriccheck.text import counted, listed
-from fabriccheck.topology.addresses import is_routable, number
 
-ROLES = {"fabric": "fabric", "side": "storage or front end", "management": "NVSwitch management", "unused": "unused"}
 DISTANCES = "PIX: one switch. PXB: several. P2C: C2C, then PCI. PHB: through a CPU. SYS: between CPUs."
 
 
@@ -78,21 +75,6 @@ def _heading(screen: Screen, member: Member, names: list[str], job: JobView) -> 
     screen.line()
     alike = f"; {node_list(others)} {'is' if len(others) == 1 else 'are'} laid out alike" * bool(others)
     screen.line((member.name, "bold"), f" ({counted(len(member.nics), 'RDMA port')}, for {job.releases}){alike}")
-
-
-def picked_by(job: JobView, nic: Nic) -> dict[int, str]:
-    """GID index -> the releases that pick it; "" where all of those judged do."""
-    every = [release for scene in job.scenes for release in scene.releases]
-    picks: dict[int, list[tuple[int, int, int]]] = {}
-    for scene in job.scenes:
-        pick = scene.plans[nic.member].picks.get(nic) if nic.member.in_job else None
-        if pick and not pick.fatal and nic.kind == "RoCE":
-            picks.setdefault(pick.index, []).extend(scene.releases)
-    return {index: label(some, every) for index, some in picks.items()}
-
-
-def is_good_pick(gid: Gid | None) -> bool:
-    return gid is not None and is_routable(number(gid.address)) and gid.version != 1
 
 
 def _gid_rows(job: JobView, member: Member) -> Iterator[list[Part]]:

@@ -29,7 +29,7 @@ def audit_for_recording(snapshot: Snapshot, skip: tuple[str, ...]) -> Report:
     """An error that the recommended settings mend fails nothing here, since those are what is recorded."""
     required = tuple(id for id in COUNTING if not matches(id, (*skip, *snapshot.skipped)))
     report = audit(snapshot, Policy(skip, required))
-    if report.verdict != "fail" or any(f.severity == "error" and not f.mended_by_settings for f in report.findings):
+    if report.verdict != "fail" or any(f.needs_an_admin for f in report.findings):
         return report
     whole = not report.unmet and all(node.facts for node in snapshot.nodes)
     return replace(report, verdict="warn" if whole else "incomplete")

@@ -70,6 +70,11 @@ def around(address: int, host_bits: int) -> Subnet:
     return Subnet(address >> host_bits << host_bits, host_bits)
 
 
+def address_of(cidr: str) -> str:
+    """The "10.0.0.5" of "10.0.0.5/24"."""
+    return cidr.partition("/")[0]
+
+
 def subnet_of(text: str) -> Subnet:
     """The subnet of "10.0.0.5/24"; a bare address is one of its own."""
     address, _, length = text.partition("/")

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from fabriccheck.audit.result import Report
 from fabriccheck.checks.findings import Finding
 from fabriccheck.facts.node import Node
+from fabriccheck.topology.addresses import address_of
 from fabriccheck.triage.diagnosis import Diagnosis, distinct
 from fabriccheck.triage.explanation import Endpoint, Explanation, present
 from fabriccheck.triage.joblog import JobLog
@@ -88,7 +89,7 @@ def _held_by(node: Node) -> Iterator[tuple[str, str | None, str | None]]:
                 yield gid.address, f"{device.name}:{port.number}", gid.netdev or port.netdev
     for link in node.facts.links or ():
         for address in link.addresses or ():
-            yield address.partition("/")[0], None, link.name
+            yield address_of(address), None, link.name
 
 
 def _names(nodes: list[Node]) -> dict[str, str]:

@@ -13,7 +13,7 @@ import msgspec
 from fabriccheck.collect.inventory import limits
 from fabriccheck.errors import InputError
 from fabriccheck.facts.reading import STDIN, input_name, open_input
-from fabriccheck.text import listed, printable
+from fabriccheck.text import listed, printable, shortened
 
 # What word processors, web pages and DOS leave behind, unseen.
 _INVISIBLE = {0xA0: " ", 0x202F: " ", 0x200B: None, 0xFEFF: None, 0x1A: None}
@@ -45,7 +45,7 @@ class Place(msgspec.Struct, frozen=True, gc=False):
 
 
 def quoted(text: str) -> str:
-    return f"'{printable(text[:80])}{'...' * (len(text) > 80)}'"
+    return f"'{printable(shortened(text, 80))}'"
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

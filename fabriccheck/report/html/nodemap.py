@@ -14,7 +14,7 @@ from fabriccheck.facts.node import Node
 from fabriccheck.report.html.measured import port_results
 from fabriccheck.report.html.pool import Pool, visible
 from fabriccheck.report.html.trees import Trees
-from fabriccheck.report.views import ROLES, is_good_pick, picked_by
+from fabriccheck.report.ports import ROLES, is_good_pick, picked_by
 from fabriccheck.text import printable
 from fabriccheck.topology.addresses import number
 
