@@ -130,7 +130,8 @@ def _why_index(members: list[Member], chosen: dict[Member, Values], stuck: list[
             why += "; NCCL before 2.21 does not find it by itself"
         if stuck:
             why += f". No one index serves all ports of {folded(n for member in stuck for n in member.names)}"
-            why += ": use NCCL 2.21 or later there" * (steps[0] < releases.GID_SCAN)
+            if steps[0] < releases.GID_SCAN:
+                why += ": use NCCL 2.21 or later there"
         return why
     why = "NCCL 2.21 and later find each port's GID themselves, and a pinned index breaks when one moves"
     if any(INDEX in values for values in chosen.values()):
@@ -138,4 +139,5 @@ def _why_index(members: list[Member], chosen: dict[Member, Values], stuck: list[
     if uneven:
         return f"{why}. No one index serves older releases on {uneven}"
     needed = sorted(set().union(*indexes.values()))
-    return f"{why}. Older releases need {listed(map(str, needed))}" + ", by node" * (len(needed) > 1)
+    why += f". Older releases need {listed(map(str, needed))}"
+    return f"{why}, by node" if len(needed) > 1 else why

@@ -30,7 +30,9 @@ NO_RDMA = "no node has an RDMA device in service"
 
 def audit(snapshot: Snapshot, policy: Policy | None = None) -> Report:
     policy = policy or Policy()
-    left_out = (*policy.skip, *snapshot.skipped, *["active.*"] * (not snapshot.active))
+    left_out = [*policy.skip, *snapshot.skipped]
+    if not snapshot.active:
+        left_out.append("active.*")
     checks = [check for check in CHECKS.values() if not matches(check.id, left_out)]
     jobs: list[JobView] = []
     advice: list[Advice] = []

@@ -105,7 +105,10 @@ def _evidence(faults: list[Fault], personal: bool) -> list[str]:
     examples = [_example(fault, personal) for _, _, fault in sorted(sorted(ranked)[:count], key=itemgetter(1))]
     rest = sum(len(_names(fault)) for fault in faults) - sum(covered for _, covered in examples)
     notes = list(dict.fromkeys(note for fault in faults for note in fault.notes))
-    return [line for line, _ in examples] + [f"... and {rest:,} more like these"] * bool(rest) + notes[:NOTES]
+    lines = [line for line, _ in examples]
+    if rest:
+        lines.append(f"... and {rest:,} more like these")
+    return lines + notes[:NOTES]
 
 
 def _example(fault: Fault, personal: bool) -> tuple[str, int]:
@@ -130,5 +133,6 @@ def _fix(faults: list[Fault]) -> str:
         by_command.setdefault("; ".join(commands), []).append(name)
     lines = [f"On {folded(names)}: {command}" for command, names in list(by_command.items())[:COMMANDS]]
     rest = sum(map(len, list(by_command.values())[COMMANDS:]))
-    lines += [f"For the other {counted(rest, 'node')}, run with -w NODE."] * bool(rest)
+    if rest:
+        lines.append(f"For the other {counted(rest, 'node')}, run with -w NODE.")
     return "\n".join([*advice[:COMMANDS], *lines])

@@ -153,7 +153,7 @@ def _rule(rule: Rule) -> str:
     source = rule.source or ("0.0.0.0/0" if rule.family == 4 else "::/0")
     selectors = _words(to=rule.to, iif=rule.iif, oif=rule.oif)
     action = f"{rule.action} {rule.table or rule.goto or ''}".strip()
-    return " ".join([f"{'not ' * rule.invert}from {source}", *selectors, action])
+    return " ".join(["not from" if rule.invert else "from", source, *selectors, action])
 
 
 def _words(**pairs: object) -> Iterator[str]:

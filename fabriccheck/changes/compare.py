@@ -71,7 +71,8 @@ def _findings(
 
     `renames` has every node that both snapshots have facts of, and `counting` those whose error counters moved.
     """
-    policy = Policy(skip=(*old.skipped, *new.skipped, *["active.*"] * (old.active != new.active)))
+    one_sided = ("active.*",) if old.active != new.active else ()
+    policy = Policy(skip=(*old.skipped, *new.skipped, *one_sided))
     before, after = audit(old, policy), audit(new, policy)
     blind = {(entry.check, node) for entry in after.unchecked for node in entry.nodes}
     read_twice = renames.keys()

@@ -7,11 +7,10 @@ from hashlib import sha256
 
 from fabriccheck.changes.parts import NONE, Part, Parts, Traits, Unread, compare_traits, sequence, yes_or_no
 from fabriccheck.changes.result import Difference
-from fabriccheck.checks.pcie import GENERATIONS
 from fabriccheck.facts.job import Job
 from fabriccheck.facts.machine import Context, PciDevice, System
 from fabriccheck.facts.vendors import is_bridge, is_gpu, model_name
-from fabriccheck.topology.pci import PciTree
+from fabriccheck.topology.pci import GENERATIONS, PciTree
 
 
 def system_traits(system: System) -> Traits:
@@ -31,7 +30,8 @@ def compare_contexts(old: Context, new: Context) -> Iterator[Difference | Unread
     yield from compare_traits(_context_traits(old), _context_traits(new))
     yield from _compare_variables(dict(old.env), dict(new.env))
     if old.files is None or new.files is None:
-        yield from [Unread("NCCL's files")] * (old.files != new.files)
+        if old.files != new.files:
+            yield Unread("NCCL's files")
         return
     before, after = dict(old.files), dict(new.files)
     for path in {**before, **after}:

@@ -83,7 +83,8 @@ def _compare_adapters(old: Facts, new: Facts) -> Seen:
         if replace(was, counters=None) != replace(now, counters=None):
             yield from compare_traits(adapters.port_traits(was, old), adapters.port_traits(now, new), place)
     if old.links is None or new.links is None:
-        yield from [Unread("interfaces")] * (old.links != new.links)
+        if old.links != new.links:
+            yield Unread("interfaces")
         return
     if (old.links, old.routes, old.rules) != (new.links, new.routes, new.rules):
         yield from compare_parts(

@@ -46,9 +46,9 @@ def _tally(comparison: Comparison) -> str:
     nodes = {name for change in comparison.changes for name in change.nodes}
     new, gone = len(comparison.new_findings), len(comparison.gone_findings)
     parts = [
-        f"{counted(len(comparison.changes), 'change')} on {counted(len(nodes), 'node')}" * bool(nodes),
-        counted(new, "new finding") * bool(new),
-        f"{counted(gone, 'finding')} gone" * bool(gone),
+        f"{counted(len(comparison.changes), 'change')} on {counted(len(nodes), 'node')}" if nodes else "",
+        counted(new, "new finding") if new else "",
+        f"{counted(gone, 'finding')} gone" if gone else "",
     ]
     return ", ".join(filter(None, parts))
 
@@ -57,7 +57,7 @@ def _rows(changes: list[Change]) -> Iterator[list[Part]]:
     for (_, what), group in groupby(changes, key=lambda change: (change.area, change.what)):
         variants = list(group)
         for change in variants[:MOST_VARIANTS]:
-            title = what * (change is variants[0])
+            title = what if change is variants[0] else ""
             yield [(title, "bold"), node_list(change.nodes), _places(change.where), *_values(change)]
         if rest := variants[MOST_VARIANTS:]:
             nodes = sorted({name for change in rest for name in change.nodes})
@@ -89,7 +89,8 @@ def _show_findings(title: str, findings: list[Finding], screen: Screen) -> None:
             "  ",
             (finding.severity.upper(), STYLES[finding.severity]),
             (f" {finding.check}", "bold"),
-            f" on {node_list(finding.nodes)}" + f" ({places})" * bool(places),
+            f" on {node_list(finding.nodes)}",
+            f" ({places})" if places else "",
         )
         screen.paragraph(f"{finding.summary}.", "    ")
     if len(findings) > MOST_FINDINGS:

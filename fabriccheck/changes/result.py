@@ -58,7 +58,9 @@ def grouped(differences: Iterable[tuple[str, Difference]]) -> list[Change]:
     """By area, and within it the most widespread first."""
     groups: dict[tuple[Area, str, str | None, str | None], dict[str, list[str]]] = {}
     for node, (area, what, old, new, place) in differences:
-        groups.setdefault((area, what, old, new), {}).setdefault(node, []).extend([place] * bool(place))
+        places = groups.setdefault((area, what, old, new), {}).setdefault(node, [])
+        if place:
+            places.append(place)
     changes = [Change(*key, sorted(where), dict(sorted(where.items()))) for key, where in groups.items()]
     return sorted(changes, key=lambda change: (AREAS.index(change.area), change.what, -_weight(change)))
 

@@ -91,7 +91,7 @@ def errors(cluster: Cluster) -> Said:
         else:
             summary = "A fabric port loses far more packets than its peers"
             fix, remedy = "Look at its switch port's drops, and at PFC and ECN along its path.", "fabric"
-        values = listed(f"{reading.counter} {'+' * reading.grown}{reading.value:,}" for reading in high)
+        values = listed(f"{reading.counter} {'+' if reading.grown else ''}{reading.value:,}" for reading in high)
         evidence = f"{nic.label}: {values}{_period(high[0])}"
         yield Fault(nic.member, (nic.id,), summary, evidence, fix, only=(name,)).but(remedy=remedy)
 
@@ -147,5 +147,10 @@ def _period(reading: Reading) -> str:
     if not reading.seconds:
         return ""
     hours = reading.seconds / 3600
-    span = f"{hours / 24:.0f} days" if hours >= 48 else f"{hours:.0f} hours" if hours >= 2 else f"{hours * 60:.0f} min"
-    return f" in {span}" + " of uptime" * (not reading.grown)
+    if hours >= 48:
+        span = f"{hours / 24:.0f} days"
+    elif hours >= 2:
+        span = f"{hours:.0f} hours"
+    else:
+        span = f"{hours * 60:.0f} min"
+    return f" in {span}" if reading.grown else f" in {span} of uptime"

@@ -55,11 +55,7 @@ class Judge:
         found = [judged for check in self._checks if check.of_job for judged in self._hear(check, check.of_job(scene))]
         for judged in found:
             by_selection = judged.check.startswith(("gid.", "hca.")) and judged.check != "gid.missing"
-            if (
-                by_selection
-                and judged.severity == "error"
-                and scene.plans[judged.fault.member].network.kind == "plugin"
-            ):
+            if by_selection and judged.severity == "error" and _has_plugin(scene, judged.fault.member):
                 judged.severity = "warning"  # the plugin may choose otherwise
         return found
 
@@ -77,13 +73,20 @@ class Judge:
         return found
 
 
+def _has_plugin(scene: Scene, member: Member) -> bool:
+    return scene.plans[member].network.kind == "plugin"
+
+
 def _causes(found: list[Judged]) -> list[Judged]:
     """Drop each consequence, and give its severity to its cause."""
     # One of each check is enough, at each place of a member or, under None, anywhere on it.
     explaining: dict[tuple[Member, str | None], dict[str, Judged]] = {}
     for judged in found:
         fault = judged.fault
-        for place in (*fault.where * bool(fault.explains), *[None] * bool(fault.explains_node)):
+        places: list[str | None] = [*fault.where] if fault.explains else []
+        if fault.explains_node:
+            places.append(None)
+        for place in places:
             explaining.setdefault((fault.member, place), {}).setdefault(f"{judged.check} {fault.explains_node}", judged)
     pairs = [(judged, list(_causes_of(judged, explaining))) for judged in found]
     roots = {id(judged) for judged, causes in pairs if not causes}

@@ -71,8 +71,8 @@ def direct(scene: Scene) -> Said:
         if not member.gpus or not _verbs_ports(member):
             continue
         system, where = member.facts.system, tuple(gpu.address for gpu in member.gpus)
-        seen = f"peer memory that this release detects among {listed(system.peer_memory or ())}"
-        seen = seen if system.peer_memory else "peer memory module"
+        loaded = listed(system.peer_memory or ())
+        seen = f"peer memory that this release detects among {loaded}" if loaded else "peer memory module"
         if plan.gpudirect == "unknown":
             fix = "Load the GPU driver, or look for GDRDMA in a job's log with NCCL_DEBUG=INFO."
             yield Blind(member, "the GPU driver's support for dmabuf could not be told", fix)
@@ -84,13 +84,12 @@ def direct(scene: Scene) -> Said:
             yield Fault(member, where, summary, f"no {seen}, and no dmabuf", fix)
         elif plan.gpudirect == "none":
             why = f"Linux {system.kernel} is too old" if system.nvidia_open else "NVIDIA's module is not the open one"
-            fix = (
-                f"Load nvidia_peermem {UNTIL_REBOOT} and list it in /etc/modules-load.d, or move to NVIDIA's open "
-                "kernel module on Linux 5.12 or later."
-            )
-            command = None if system.peer_memory else "modprobe nvidia_peermem"
-            if system.peer_memory:
-                fix = "Use another NCCL release, or NVIDIA's open kernel module on Linux 5.12 or later."
+            dmabuf = "NVIDIA's open kernel module on Linux 5.12 or later"
+            if loaded:
+                fix, command = f"Use another NCCL release, or {dmabuf}.", None
+            else:
+                fix = f"Load nvidia_peermem {UNTIL_REBOOT} and list it in /etc/modules-load.d, or move to {dmabuf}."
+                command = "modprobe nvidia_peermem"
             yield Fault(member, where, summary, f"no {seen}; no dmabuf, as {why}", fix, command=command)
 
 
@@ -112,9 +111,9 @@ def missing(cluster: Cluster) -> Said:
             if len(own) < wanted:
                 absent = sorted(set(places[:wanted]) - own)
                 evidence = f"{counted(len(own), 'GPU')}, {'like nodes have' if pinned is None else 'expected'} {wanted}"
-                yield Fault(
-                    member, tuple(absent), summary, evidence + f"; none at {listed(absent)}" * bool(absent), fix
-                )
+                if absent:
+                    evidence += f"; none at {listed(absent)}"
+                yield Fault(member, tuple(absent), summary, evidence, fix)
             elif pinned is None and len(own) in (3, 7, 15) and (orphans := _rails_without_a_gpu(member)):
                 evidence = f"{len(own)} GPUs, and none shares the switch of {listed(orphans)}"
                 yield Fault(member, (), "A GPU seems to be missing", evidence, fix, severity="warning")

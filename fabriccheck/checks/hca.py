@@ -13,6 +13,7 @@ from fabriccheck.nccl.lists import Entry
 from fabriccheck.text import listed
 
 EXACT_LIST = "Use the recommended NCCL_IB_HCA, which names exactly the fabric's ports."
+FABRIC_VOTES = 100  # a fabric port outvotes all of a node's other ports
 
 
 @job_check("hca.stray", "warning", "settings", "roles")
@@ -56,14 +57,15 @@ def filter_(scene: Scene) -> Said:
             continue
         left_out = [nic for nic in usable if nic not in plan.picks]
         where, notes = tuple(nic.id for nic in left_out), (f"The list is {plan.origin('NCCL_IB_HCA')}",)
+        follows: tuple[str, ...] = ("gpu.affinity",) if left_out else ()
         if len(left_out) == len(usable):
+            follows += ("hca.stray",)
             summary = "NCCL_IB_HCA selects none of the fabric's ports, so the job would not use the fabric"
             evidence = f"the fabric's ports are {listed(nic.label for nic in usable)}"
             faults = [Fault(member, where, summary, evidence, EXACT_LIST, severity="error")]
         else:
             faults = [*_overreach(plan), *_dead_entries(plan, left_out)] or list(_uneven(scene, plan, left_out))
         for fault in faults:
-            follows = ("gpu.affinity",) * bool(left_out) + ("hca.stray",) * (len(left_out) == len(usable))
             yield fault.but(notes=notes, explains=("hca.stray",), explains_node=follows)
 
 
@@ -77,7 +79,7 @@ def link_layer(scene: Scene) -> Said:
     pure = {}
     for member, plan in scene.plans.items():
         taken = [nic for nic in plan.picks if nic.role != "management" and nic.port.link_layer]
-        layers = Votes((nic.port.link_layer or "", 1 + 99 * (nic.role == "fabric")) for nic in taken)
+        layers = Votes((nic.port.link_layer or "", FABRIC_VOTES if nic.role == "fabric" else 1) for nic in taken)
         if len(layers.counts) > 1:
             odd = [nic for nic in taken if layers.is_odd(nic.port.link_layer or "")]
             yield Fault(
@@ -103,8 +105,9 @@ def link_layer(scene: Scene) -> Said:
 
 
 def _describe(nic: Nic) -> str:
-    address = nic.endpoints[0].gid.address if nic.endpoints else "no address" if nic.kind == "RoCE" else None
-    traits = [nic.model, f"{nic.port.gbps:g} Gb/s" if nic.port.gbps else None, nic.port.link_layer, address]
+    traits = [nic.model, f"{nic.port.gbps:g} Gb/s" if nic.port.gbps else None, nic.port.link_layer]
+    if nic.kind == "RoCE":
+        traits.append(nic.endpoints[0].gid.address if nic.endpoints else "no address")
     return f"{nic.label} ({', '.join(filter(None, traits))})"
 
 
@@ -146,9 +149,10 @@ def _dead_entries(plan: Plan, left_out: list[Nic]) -> Iterator[Fault]:
         evidence = f"the last {plan.hca.dropped} are dropped"
     else:
         return
-    outcome = f"; {listed(nic.label for nic in harmed)} would be {'used' if plan.hca.negated else 'left out'}"
+    if harmed:
+        evidence += f"; {listed(nic.label for nic in harmed)} would be {'used' if plan.hca.negated else 'left out'}"
     where = tuple(nic.id for nic in harmed) or ("NCCL_IB_HCA",)
-    yield Fault(member, where, summary, evidence + outcome * bool(harmed), USE_THE_SETTINGS)
+    yield Fault(member, where, summary, evidence, USE_THE_SETTINGS)
 
 
 def _uneven(scene: Scene, plan: Plan, left_out: list[Nic]) -> Iterator[Fault]:

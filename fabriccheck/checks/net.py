@@ -97,11 +97,8 @@ def duplicate_address(cluster: Cluster) -> Said:
     for (member, name), nic in ports.items():
         for address in map(address_of, member.links[name].addresses or ()):
             holders = cluster.holders(address)
-            anycast = (
-                nic.target
-                and nic.target.gid.address != address
-                and sum(m.weight for m, _ in holders) >= cluster.size > 2
-            )
+            everywhere = sum(holder.weight for holder, _ in holders) >= cluster.size > 2
+            anycast = everywhere and nic.target and nic.target.gid.address != address
             if holders and nic.active and is_routable(number(address)) and not anycast:
                 clashing[address] = None
     for address in clashing:
@@ -138,7 +135,9 @@ def bootstrap(scene: Scene) -> Said:
             continue
         notes = tuple(f"The choice comes from {origin}." for origin in named[:1])
         fault = Fault(member, (interface.link.name,), "", "", fix, otherwise=otherwise, notes=notes)
-        why = faults[member] or "is of another family than its peers'" * families.is_odd(family(interface.address))
+        why = faults[member]
+        if not why and families.is_odd(family(interface.address)):
+            why = "is of another family than its peers'"
         if why:
             yield fault.but(
                 summary="NCCL would bootstrap over an interface that its peers cannot reach, and hang in init",
@@ -164,13 +163,11 @@ def _bootstrap_severity(cluster: Cluster, interface: Interface) -> Severity:
 
 def _mtu_fault(nic: Nic, summary: str, votes: Votes[int], largest: int) -> Fault:
     others = listed(str(size) for size in sorted(votes.counts) if size != nic.rdma_mtu)
-    evidence = f"{nic.label} has {nic.rdma_mtu}"
+    own, against = f"{nic.label} has {nic.rdma_mtu}", f"; others have {others}" if others else ""
     if nic.kind == "InfiniBand" or not nic.link:
         fix = "Set one MTU for the partition in the subnet manager."
-        return Fault(
-            nic.member, (nic.id,), summary, evidence + f"; others have {others}" * bool(others), fix, remedy="fabric"
-        )
-    evidence += f" ({nic.link.name}: MTU {nic.link.mtu})" + f"; others have {others}" * bool(others)
+        return Fault(nic.member, (nic.id,), summary, own + against, fix, remedy="fabric")
+    evidence = f"{own} ({nic.link.name}: MTU {nic.link.mtu}){against}"
     fix = (
         "Give every fabric interface an MTU of 4200 or more in the network configuration, once the switches pass it. "
         f"The command does it at once {DISRUPTS} {UNTIL_REBOOT}."

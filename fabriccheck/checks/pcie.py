@@ -13,11 +13,10 @@ from fabriccheck.fabric.votes import like_key, poll, usual
 from fabriccheck.facts.machine import PciDevice
 from fabriccheck.facts.vendors import DATA_DIRECT_CARDS, GRACE_GPUS, ids, is_gpu
 from fabriccheck.text import counted, listed
-from fabriccheck.topology.pci import card_of
+from fabriccheck.topology.pci import GENERATIONS, card_of
 
 REQUESTS, COMPLETIONS, EGRESS = 0x04, 0x08, 0x20
 REDIRECTS = REQUESTS | COMPLETIONS | EGRESS  # the kernel's own test, in drivers/pci/p2pdma.c
-GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}
 
 
 @cluster_check("pcie.acs", "error", "node", "pci")
@@ -43,12 +42,11 @@ def acs(cluster: Cluster) -> Said:
             yield unread(
                 member, "acs", "PCI config space past 64 bytes is for root only", "Run as root, or with --sudo."
             )
-        if bad := {bridge: mask for bridge, mask in masks.items() if (bridge.acs or 0) & mask}:
-            yield (
-                _acs_fault(member, bad, list(blocked))
-                if member.facts.system.virtual is False
-                else _maybe_a_guest(member)
-            )
+        bad = {bridge: mask for bridge, mask in masks.items() if (bridge.acs or 0) & mask}
+        if bad and member.facts.system.virtual is False:
+            yield _acs_fault(member, bad, list(blocked))
+        elif bad:
+            yield _maybe_a_guest(member)
 
 
 @cluster_check("pcie.iommu", "warning", "node", "pci")
@@ -172,14 +170,9 @@ def _guests_links(nics: list[Nic]) -> Iterator[Fault]:
     speeds = poll(nics, among, lambda nic: nic.pci.speed if nic.pci else None)
     for nic in nics:
         width, speed = usual(widths[among(nic)]), usual(speeds[among(nic)])
-        if (
-            nic.pci
-            and nic.pci.width
-            and nic.pci.speed
-            and width
-            and speed
-            and (nic.pci.width < width or nic.pci.speed < speed)
-        ):
+        if not (nic.pci and nic.pci.width and nic.pci.speed and width and speed):
+            continue
+        if nic.pci.width < width or nic.pci.speed < speed:
             trained = _link_text(nic.pci.speed, nic.pci.width)
             yield _slow_link(
                 nic.member, nic.id, f"{nic.label}'s link is {trained}; like cards have {_link_text(speed, width)}"

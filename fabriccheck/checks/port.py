@@ -153,11 +153,11 @@ def pkey(scene: Scene) -> Said:
         else:
             continue
         table = listed(f"{place}: {value:#06x}" for place, value in enumerate(nic.port.pkeys or ()) if value)
-        evidence = (
-            f"{nic.label}: index {index} is {f'{key:#06x}' if key else 'empty'}; the table has {table or 'no key'}"
-        )
+        holds = f"{key:#06x}" if key else "empty"
+        evidence = f"{nic.label}: index {index} is {holds}; the table has {table or 'no key'}"
         otherwise = "Have the subnet manager make these ports full members of the job's partition."
-        notes = ("NCCL_IB_PKEY is an index into the table, not a key.",) * (index >= len(nic.port.pkeys or ()))
+        beyond = index >= len(nic.port.pkeys or ())
+        notes = ("NCCL_IB_PKEY is an index into the table, not a key.",) if beyond else ()
         yield Fault(nic.member, (nic.id,), summary, evidence, USE_THE_SETTINGS, otherwise=otherwise, notes=notes)
 
 
@@ -166,12 +166,14 @@ def _needs_verbs(member: Member) -> bool:
 
 
 def _too_few(member: Member, standard: str, absent: dict[str, str]) -> Fault:
-    gone = listed(f"{place} ({name} there)" for name, place in absent.items())
+    evidence = f"{counted(len(member.fabric), 'fabric port')}, {standard}"
+    if absent:
+        evidence += "; none at " + listed(f"{place} ({name} there)" for name, place in absent.items())
     return Fault(
         member,
         tuple(absent),
         LOST_PORT,
-        f"{counted(len(member.fabric), 'fabric port')}, {standard}" + f"; none at {gone}" * bool(absent),
+        evidence,
         f"Look for the card in `lspci` and the kernel log. Power-cycle the node, then reseat the card {DISRUPTS}.",
         explains_node=("gpu.affinity",),
     )

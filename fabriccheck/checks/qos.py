@@ -74,13 +74,14 @@ def mismatch(scene: Scene) -> Said:
                 others = listed(sorted(str(value) for value in votes.counts if value != reading[trait]))
                 differences.setdefault(nic, []).append(f"{trait} {reading[trait]} (others: {others})")
     for nic, found in differences.items():
+        moves_priority = any(text.startswith(("trust", "PFC", "DSCP", "forced")) for text in found)
         yield Fault(
             nic.member,
             (nic.id,),
             "QoS differs between peers, so the job may connect and then freeze under load",
             f"{nic.label}: {'; '.join(found)}",
             f"Give every NIC the values that the switches use, with {TOOLS} {DISRUPTS}, and have them set at boot.",
-            explains=("qos.lossless",) * any(text.startswith(("trust", "PFC", "DSCP", "forced")) for text in found),
+            explains=("qos.lossless",) if moves_priority else (),
         )
     yield from _unknown(scene)
 
@@ -111,7 +112,8 @@ def _lossy(nic: Nic, qos: Qos, env: Mapping[str, str]) -> Fault:
         chain = "it trusts PCP, not DSCP, so NCCL is on"
         otherwise = f"Set trust to DSCP with {TOOLS} {DISRUPTS}, then run fabriccheck again for NCCL_IB_TC."
     else:
-        chain = f"{'the forced ' * (nic.port.forced_tc is not None)}traffic class {sent} is DSCP {sent >> 2}, which is"
+        whose = "traffic class" if nic.port.forced_tc is None else "the forced traffic class"
+        chain = f"{whose} {sent} is DSCP {sent >> 2}, which is"
         otherwise = f"Map the fabric's DSCP to the PFC priority, or correct the forced class, with {TOOLS}."
     return Fault(
         nic.member,

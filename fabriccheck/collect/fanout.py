@@ -51,7 +51,7 @@ class Fleet:
         self._fatal_signal: int | None = None
         self._inventory, self._options, self._extra_request = inventory, options, extra_request or {}
         self._hosts = {host.name: host for host in inventory.hosts}
-        self._idle_seconds = IDLE_SECONDS * options.keep_open
+        self._idle_seconds = IDLE_SECONDS if options.keep_open else 0
         with ExitStack() as cleanup:
             self._loop = Loop()
             cleanup.callback(self._loop.close)

@@ -58,7 +58,8 @@ class ProcessTransport(Transport):
         while self._children:
             for child in list(self._children):
                 child.reap()
-            time.sleep(pause * bool(self._children))
+            if self._children:
+                time.sleep(pause)
             pause = min(pause * 1.5, _POLL)
 
 

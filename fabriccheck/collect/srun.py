@@ -64,7 +64,7 @@ class SrunTransport(ProcessTransport):
         words = [
             *("env", *(word for name in _UNSET for word in ("-u", name)), self._srun),
             *(f"--nodes={len(links)}", f"--ntasks={len(links)}", f"--nodelist={nodes}", *_STEP),
-            *[f"--het-group={component}"] * (component is not None),
+            *([] if component is None else [f"--het-group={component}"]),
             *self.options.transport_args,
             *("/bin/sh", "-c", _TASK, "fabriccheck", *launch_words(self.options)),
         ]

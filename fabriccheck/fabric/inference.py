@@ -106,7 +106,9 @@ def _by_switch(board: Board, switches: dict[str, int], best: list[Nic], spares: 
         stand_ins += fitting[: max(0, quota - len(below[switch]))]
     chosen += _meant_to_work(board, stand_ins, chosen)
     gpus = sum(board.gpus.values())
-    lacking = int(share * (gpus + (gpus > 2 and is_power_of_two(gpus + 1)))) - len(chosen)  # 7 GPUs were 8
+    if gpus > 2 and is_power_of_two(gpus + 1):
+        gpus += 1  # 7 GPUs were 8
+    lacking = int(share * gpus) - len(chosen)
     far = [nic for nic in best if nic.switch not in switches and not _is_front_end(nic)]
     far = _most_alike(board, [nic for nic in far if nic.model in models or nic.pci is None], chosen, max(lacking, 1))
     return chosen + (far if len(far) <= lacking else [])

@@ -92,7 +92,7 @@ class _Shapes:
         ports = [port for device in facts.devices or () for port in device.ports or ()]
         rdma = {port.netdev for port in ports} | {gid.netdev for port in ports for gid in port.gids or ()}
         renamed = {
-            link.name: link.name[:3] * any(cidr.startswith("169.254.") for cidr in link.addresses)
+            link.name: link.name[:3] if any(cidr.startswith("169.254.") for cidr in link.addresses) else ""
             for link in facts.links
             if link.name in self._one_offs and link.name not in rdma and link.master not in rdma - {None}
             if link.addresses is not None and all(cidr.startswith((LINK_LOCAL, "169.254.")) for cidr in link.addresses)

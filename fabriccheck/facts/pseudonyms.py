@@ -61,7 +61,7 @@ class Pseudonyms:
         else:
             stand_in = self.nodes.get(short) or self.other("host", short)
         self._learn_host(name, stand_in)
-        return stand_in + ".example" * (short != name)
+        return stand_in if short == name else f"{stand_in}.example"
 
     def learn_home(self, home: str) -> None:
         user = home.rstrip("/").rpartition("/")[2]
@@ -77,7 +77,7 @@ class Pseudonyms:
 
     def hardware(self, text: str) -> str:
         """A MAC or a GUID, with its punctuation as it was."""
-        lead = "0x" * text.startswith("0x")
+        lead = "0x" if text.startswith("0x") else ""
         digits = "".join(re.findall(_HEX, text[len(lead) :]))[:64]
         padded = digits.zfill(16) if lead else digits + "0" * (len(digits) % 2)
         new = self.scrambler.hardware(bytes.fromhex(padded)).hex()

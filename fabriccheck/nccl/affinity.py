@@ -49,7 +49,9 @@ def _merit(tree: PciTree, layout: Layout, gpu: str, net: Net) -> tuple[float, in
     """Bandwidth counts first, then distance. NCCL reads each link's maximum, not what it trained to."""
     nic = net[0][0].pci or ""
     distance = layout.distance(gpu, nic)
-    limits = [sum(port.gbps or 10 for _, port in net) / 8] + [BETWEEN_CPUS] * (distance == Distance.SYS)
+    limits = [sum(port.gbps or 10 for _, port in net) / 8]
+    if distance == Distance.SYS:
+        limits.append(BETWEEN_CPUS)
     shared = set(layout.place(gpu).switches) & set(layout.nic_place(nic).switches)
     for end in () if layout.from_file else (gpu, nic):
         for below, above in tree.links_above(end):

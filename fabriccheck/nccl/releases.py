@@ -59,7 +59,9 @@ def named(text: str | None) -> tuple[Release, ...]:
     minor, patch, onward = int(parts[1]), parts[2], parts[3]
     first = (2, minor, max(int(patch or 0), _FIRST_OF_ITS_SERIES.get((2, minor), 0)))
     later = [step for step in (*_EARLIER, *ALL) if step > first and (onward or (not patch and step[1] == minor))]
-    return (first, *later, *[PLAIN_DECIMALS] * (first == TEXT_IS_NO_NUMBER and bool(onward or not patch)))
+    if first == TEXT_IS_NO_NUMBER and (onward or not patch):
+        later.append(PLAIN_DECIMALS)
+    return (first, *later)
 
 
 def found(versions: Collection[str | None]) -> tuple[Release, ...]:

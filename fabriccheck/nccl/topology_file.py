@@ -50,7 +50,8 @@ def parse(text: str) -> Element:
             name = name if name in _KNOWN_INSIDE.get(path[-1].name, ()) else _IGNORED
             element = Element(name, {key: value[1:-1] for key, value in reversed(attributes.findall(written))}, [])
             path[-1].children.append(element)
-            path += [element] * (not single)
+            if not single:
+                path.append(element)
         place = tag.end()
     if len(path) > 1:
         raise _stop(text, place, "an early end")

@@ -45,14 +45,16 @@ def as_script(settings: Settings, nodes: Sequence[Node]) -> str:
         hosts |= {node.facts.hostname or node.name: node.name for node in nodes if node.facts}
     branches = alike_nodes({printable(alias): settings.per_node.get(name, {}) for alias, name in hosts.items()})
     shared = [f"unset {name}" for name in settings.unset if _VARIABLE.fullmatch(name)] + _exports(settings.common)
+    # Where all nodes are alike, even one that was not checked gets the values.
+    known_only, anywhere = (shared, []) if settings.per_node else ([], shared)
     lines = ["# NCCL settings from fabriccheck. Source this on each node.", *_reasons(settings)]
     lines += ["_fabriccheck_settings() {", '  case "$1" in']
     for values, aliases in branches:
         lines.append(f"    ({'|'.join(map(quote, aliases))})")
-        lines += [f"      {line}" for line in (shared * bool(settings.per_node) + _exports(values)) or [":"]]
+        lines += [f"      {line}" for line in (known_only + _exports(values)) or [":"]]
         lines.append("      ;;")
     lines += ["    (*) return 1 ;;", "  esac", "}"]
-    lines += shared * (not settings.per_node)
+    lines += anywhere
     lines += [
         "_fabriccheck_node=$(hostname 2>/dev/null || uname -n)",
         '_fabriccheck_settings "${SLURMD_NODENAME:-}" || _fabriccheck_settings "$_fabriccheck_node" ||',

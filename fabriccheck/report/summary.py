@@ -21,17 +21,22 @@ def headline(report: Report) -> str:
     nodes = report.snapshot.nodes
     silent = sum(node.facts is None for node in nodes)
     subjects = [SUBJECTS.get(entry.check, entry.check) for entry in report.unchecked if entry.reason != NO_RDMA]
-    parts = [
-        ", ".join(faults),
-        f"{len(report.waived)} waived" * bool(report.waived),
-        f"{silent:,} of {counted(len(nodes), 'node')} gave no facts" * bool(silent),
-        "no RDMA devices found, so nothing was checked" * has_no_rdma(report),
-        f"{listed(dict.fromkeys(subjects), 4)} not checked" * bool(subjects),
-        f"required, but not run everywhere: {listed(report.unmet, 4)}" * bool(report.unmet),
-    ]
-    if not faults and silent < len(nodes) and not has_no_rdma(report):
-        parts.insert(0, "no faults found")
-    return "; ".join(filter(None, parts))
+    parts = []
+    if faults:
+        parts.append(", ".join(faults))
+    elif silent < len(nodes) and not has_no_rdma(report):
+        parts.append("no faults found")
+    if report.waived:
+        parts.append(f"{len(report.waived)} waived")
+    if silent:
+        parts.append(f"{silent:,} of {counted(len(nodes), 'node')} gave no facts")
+    if has_no_rdma(report):
+        parts.append("no RDMA devices found, so nothing was checked")
+    if subjects:
+        parts.append(f"{listed(dict.fromkeys(subjects), 4)} not checked")
+    if report.unmet:
+        parts.append(f"required, but not run everywhere: {listed(report.unmet, 4)}")
+    return "; ".join(parts)
 
 
 def has_no_rdma(report: Report) -> bool:
@@ -53,7 +58,8 @@ def scope(report: Report) -> list[str]:
             *(counted(count, f"{kind} fabric port") for kind, count in sorted(ports.items())),
         ]
         if ports:
-            lines.append(f"{job.group}: " * bool(job.group) + f"{', '.join(parts)}, judged for {job.releases}")
+            line = f"{', '.join(parts)}, judged for {job.releases}"
+            lines.append(f"{job.group}: {line}" if job.group else line)
     return lines
 
 

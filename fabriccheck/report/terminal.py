@@ -41,8 +41,8 @@ def show_report(report: Report, screen: Screen) -> None:
 
 
 def show_finding(finding: Finding, screen: Screen) -> None:
-    scopes = [f"group {finding.group}" * bool(finding.group), f"NCCL {finding.releases}" * bool(finding.releases)]
-    only = f" ({', '.join(filter(None, scopes))})" if any(scopes) else ""
+    scopes = [f"{what} {which}" for what, which in (("group", finding.group), ("NCCL", finding.releases)) if which]
+    only = f" ({', '.join(scopes)})" if scopes else ""
     screen.line()
     screen.line(
         (finding.severity.upper(), STYLES[finding.severity]),
@@ -62,7 +62,7 @@ def show_silent_nodes(nodes: Sequence[Node], screen: Screen) -> None:
     for status, silent in silent_by_status(nodes).items():
         screen.line()
         screen.line(("NO FACTS", STYLES["incomplete"]), f" from {node_list([node.name for node in silent])}: {status}")
-        example = f"{silent[0].name}: " * (len(silent) > 1)
+        example = f"{silent[0].name}: " if len(silent) > 1 else ""
         if silent[0].detail:
             screen.paragraph(f"{example}{silent[0].detail}", "  - ", style="dim")
         if silent[0].fix:
@@ -105,16 +105,10 @@ def _show_settings(settings: Settings, screen: Screen) -> None:
     screen.line()
     screen.line(("Recommended settings", "bold"))
     groups = alike_nodes(settings.per_node)
-    valued = {*settings.common, *(name for values, _ in groups for name in values)}
+    per_node = {name for values, _ in groups for name in values}
     for name in dict.fromkeys([*settings.unset, *settings.common, *settings.why]):
-        left_unset = name not in valued and name not in settings.unset
         if name in settings.why:
-            subject = (
-                f"Leave {name} unset: "
-                if left_unset
-                else f"{name}, per node: " * (name not in settings.common and name in valued)
-            )
-            screen.paragraph(f"{subject}{settings.why[name]}", "  # ", "  # ", style="dim")
+            screen.paragraph(_subject(name, settings, per_node) + settings.why[name], "  # ", "  # ", style="dim")
         if name in settings.unset:
             screen.line("  ", (f"unset {quote(name)}", "cyan"))
         if name in settings.common:
@@ -124,7 +118,16 @@ def _show_settings(settings: Settings, screen: Screen) -> None:
         for name, value in values.items():
             screen.line("  ", (export(name, value), "cyan"))
     if groups:
-        more = f"{len(groups) - MOST_ENTRIES:,} more sets of nodes differ. " * (len(groups) > MOST_ENTRIES)
+        more = f"{len(groups) - MOST_ENTRIES:,} more sets of nodes differ. " if len(groups) > MOST_ENTRIES else ""
         screen.paragraph(
             f"{more}`fabriccheck env` writes one script that gives each node its own values.", "  # ", "  # ", "dim"
         )
+
+
+def _subject(name: str, settings: Settings, per_node: set[str]) -> str:
+    """What leads a variable's reason, where the line below it does not name the variable's fate."""
+    if name in settings.common:
+        return ""
+    if name in per_node:
+        return f"{name}, per node: "
+    return "" if name in settings.unset else f"Leave {name} unset: "

@@ -33,7 +33,7 @@ def show_topology(report: Report, screen: Screen) -> None:
         screen.table(columns, (_topology_row(nic, serving) for nic in member.nics))
         gpus = (f"{index}={gpu.address}" for index, gpu in enumerate(member.gpus))
         if member.gpus:
-            source = f" Paths are those of {member.topology_file}." * member.layout.from_file
+            source = f" Paths are those of {member.topology_file}." if member.layout.from_file else ""
             screen.paragraph(f"GPUs ({model_name(member.gpus[0])}): {listed(gpus, 32)}.{source}", style="dim")
     if any(member.gpus for job in report.jobs for member in job.cluster.members):
         screen.line()
@@ -73,7 +73,7 @@ def _alike(report: Report, key: Callable[[Member], Hashable]) -> Iterator[tuple[
 def _heading(screen: Screen, member: Member, names: list[str], job: JobView) -> None:
     others = [name for name in names if name != member.name]
     screen.line()
-    alike = f"; {node_list(others)} {'is' if len(others) == 1 else 'are'} laid out alike" * bool(others)
+    alike = f"; {node_list(others)} {'is' if len(others) == 1 else 'are'} laid out alike" if others else ""
     screen.line((member.name, "bold"), f" ({counted(len(member.nics), 'RDMA port')}, for {job.releases}){alike}")
 
 
@@ -81,7 +81,8 @@ def _gid_rows(job: JobView, member: Member) -> Iterator[list[Part]]:
     for nic in member.nics:
         picks = picked_by(job, nic)
         table = {gid.index: gid for gid in nic.port.gids or ()}
-        lead: list[Part] = [nic.id, ROLES[nic.role] + ", down" * (not nic.active and nic.role != "unused")]
+        role = ROLES[nic.role] if nic.active or nic.role == "unused" else f"{ROLES[nic.role]}, down"
+        lead: list[Part] = [nic.id, role]
         for index in sorted({*table, *picks}):
             gid = table.get(index)
             mark: Part = ""

@@ -58,5 +58,5 @@ def node_states(text: str) -> list[NodeState]:
         words, since = (reason[1].strip(), reason[2] or "") if reason else ("", "")
         has_gpus = bool(re.search(r"\sGres=\S*gpu", block))
         name = block.split(maxsplit=1)[0] if block.strip() else ""
-        states.append(NodeState(name, state[1] if state else "", words * (words != "(null)"), since, has_gpus))
+        states.append(NodeState(name, state[1] if state else "", "" if words == "(null)" else words, since, has_gpus))
     return states

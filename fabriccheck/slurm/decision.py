@@ -35,8 +35,10 @@ def decide(examination: Examination, options: Options) -> Decision:
     time.sleep(options.recheck)
     lasting = [found for found in _drainable(examination.look_again(), options) if _among(found, first)]
     if not lasting:
-        alone = " on the node alone, which the baseline lacks" * bool(options.baseline and not examination.recorded)
-        return Decision("spare", reason_for(first), f"a second look did not bear it out{alone}")
+        why = "a second look did not bear it out"
+        if options.baseline and not examination.recorded:
+            why += " on the node alone, which the baseline lacks"
+        return Decision("spare", reason_for(first), why)
     reason = reason_for(lasting)
     why = _held_back(options) or _drain(reason, options)
     return Decision("spare" if why else "drain", reason, why)

@@ -31,7 +31,9 @@ class Examination:
         own = baseline and baseline.type_of(node_names(), self._facts)
         self.recorded = own is not None
         self._kind = _as_asked(own or (baseline and baseline.likest(self._facts)) or NodeType(), options)
-        self.skip = (*options.skip, *self._kind.skip, *["verbs.provider"] * (not options.verbs))
+        self.skip = (*options.skip, *self._kind.skip)
+        if not options.verbs:
+            self.skip += ("verbs.provider",)
         self._state = _state(options)
         self._earlier: EarlierCounters | None = self._state.earlier_counters(self._facts) if self._state else None
         self._processes = look.processes()

@@ -64,10 +64,9 @@ def _leftovers(holders: dict[int, list[str]]) -> Iterator[Record]:
             # Storage clients and monitors hold devices too, but belong to no job and no ordinary user.
             ended = job not in running if job else process.uids().real >= FIRST_USER
             if ended and not set(process.parents()).intersection(steps):
-                about = f"{process.name()[:32]} (pid {pid}, user {process.username()}" + f", job {job!s:.20}" * bool(
-                    job
-                )
-                yield {"pid": pid, "about": about + ")", "devices": devices}
+                of_job = f", job {job!s:.20}" if job else ""
+                about = f"{process.name()[:32]} (pid {pid}, user {process.username()}{of_job})"
+                yield {"pid": pid, "about": about, "devices": devices}
 
 
 def _job_of_step(step: Process) -> str | None:

@@ -35,7 +35,7 @@ def run_prolog(options: Options, look: Look) -> bool:
 
 def _tell_findings(examination: Examination, options: Options) -> None:
     report, name = examination.report, node_names()[0]
-    place = name + f", job {slurm_job()}" * bool(slurm_job())
+    place = f"{name}, job {slurm_job()}" if slurm_job() else name
     for glob in options.drain:
         if not any(matches(id, [glob]) for id in (*CHECKS, "gid.moved")):
             log("warning", f"--drain {glob} matches no check. `fabriccheck checks` lists them.")
@@ -56,7 +56,7 @@ def _tell_findings(examination: Examination, options: Options) -> None:
             log("warning", f"{place}: not read: {area}: {reason}. Look at the kernel log.")
     unchecked = listed(dict.fromkeys(entry.check for entry in report.unchecked), 4)
     verdict = report.verdict if told else "pass"
-    log("info", f"{place}: {verdict}" + f"; {unchecked} not checked" * bool(unchecked))
+    log("info", f"{place}: {verdict}; {unchecked} not checked" if unchecked else f"{place}: {verdict}")
 
 
 def _write_json(examination: Examination, decision: Decision, path: str | None) -> None:

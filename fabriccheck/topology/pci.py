@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from fabriccheck.facts.machine import PciDevice
 from fabriccheck.facts.vendors import AMD, DATA_DIRECT_CARDS, DATA_DIRECT_FUNCTION, NVIDIA, ids, is_gpu
 
+GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}  # by GT/s
+
 
 def bus_order(address: str) -> tuple[int, str]:
     """Sorts five-digit domains after four-digit ones."""

@@ -81,7 +81,7 @@ def _database(muted: frozenset[int]) -> hyperscan.Database:
     database.compile(
         expressions=[(re.escape(wording.anchor) + variant).encode() for wording, variant in _PATTERNS],
         ids=list(range(len(_PATTERNS))),
-        flags=[hyperscan.HS_FLAG_SINGLEMATCH * (index in muted) for index in range(len(_PATTERNS))],
+        flags=[hyperscan.HS_FLAG_SINGLEMATCH if index in muted else 0 for index in range(len(_PATTERNS))],
     )
     return database
 

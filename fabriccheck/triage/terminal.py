@@ -41,7 +41,7 @@ def show_explanation(explanation: Explanation, screen: Screen) -> None:
     section("Next", explanation.next)
     for number, step in enumerate(explanation.next, 1):
         advice, _, command = step.partition(": fabriccheck ")
-        screen.paragraph(advice + ":" * bool(command), f"  {number}. ")
+        screen.paragraph(f"{advice}:" if command else advice, f"  {number}. ")
         if command:
             screen.line((f"       fabriccheck {command}", "bold"))
 

@@ -100,7 +100,8 @@ class KnownHosts:
             os.makedirs(os.path.dirname(path) or ".", 0o700, exist_ok=True)
             with open(path, "a+b") as file:
                 unended = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-                file.write(b"\n" * unended + f"{hosts} {kind} {b64encode(key).decode()}\n".encode())
+                line = f"{hosts} {kind} {b64encode(key).decode()}\n".encode()
+                file.write(b"\n" + line if unended else line)
 
     def _add(self, words: list[str], path: str, number: int) -> None:
         marker = words.pop(0) if words and words[0] in self._marked else None

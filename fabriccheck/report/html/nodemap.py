@@ -112,7 +112,7 @@ def _port(job: JobView, nic: Nic) -> dict[str, object]:
     port, device = nic.port, nic.device
     rate = nic.active and port.gbps and f"{port.gbps:g} Gb/s"
     facts = {
-        "Role": ROLES[nic.role] + f", rail {nic.slot}" * (nic.slot is not None),
+        "Role": ROLES[nic.role] if nic.slot is None else f"{ROLES[nic.role]}, rail {nic.slot}",
         "Link": ", ".join(filter(None, [nic.kind, port.state, rate or port.physical])),
         "Card": " ".join(filter(None, [nic.vendor, nic.model])),
         "Firmware": device.firmware,

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fabriccheck.checks.findings import Finding
-from fabriccheck.checks.pcie import GENERATIONS, REDIRECTS
+from fabriccheck.checks.pcie import REDIRECTS
 from fabriccheck.fabric.member import Member, Nic
 from fabriccheck.facts.machine import PciDevice
 from fabriccheck.facts.vendors import is_bridge, is_gpu, model_name
 from fabriccheck.report.html.pool import Pool
+from fabriccheck.topology.pci import GENERATIONS
 
 DEEPEST = 16  # bridges; more than any machine has
 Box = dict[str, Any]
@@ -33,10 +34,11 @@ class Trees:
             numa = -1 if root.numa is None else root.numa
             cpus.setdefault(numa, []).extend(map(self._pool.add, drawing.below([root], 0)))
         gpus = f"{len(member.gpus)} x {model_name(member.gpus[0])}" if member.gpus else "no GPU"
+        faults = {"ACS redirects": drawing.redirecting, "slow link": drawing.slow}
         return self._pool.add(
             {
                 "type": f"{member.facts.system.product or 'Unknown product'}, {gpus}",
-                "marks": ["ACS redirects"] * bool(drawing.redirecting) + ["slow link"] * bool(drawing.slow),
+                "marks": [mark for mark, places in faults.items() if places],
                 "cpus": sorted(cpus.items()),
             }
         )
@@ -87,7 +89,7 @@ class _Drawing:
         if not device.width:
             return ""
         generation = GENERATIONS.get(device.speed or 0) if self._serves_a_nic(device, 0) else None
-        return f"Gen{generation} " * bool(generation) + f"x{device.width}"
+        return f"Gen{generation} x{device.width}" if generation else f"x{device.width}"
 
     def _serves_a_nic(self, device: PciDevice, depth: int) -> bool:
         below = self.children.get(device.address, ()) if depth < DEEPEST else ()
