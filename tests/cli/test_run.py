@@ -15,8 +15,7 @@ from fabriccheck.report.manual import as_markdown
 from tests.support.clusters import snapshot_of
 from tests.support.command import fabriccheck
 from tests.support.machines import ACS_ON, EFA, cluster, server
-
-ROOT = Path(__file__).parents[2]
+from tests.support.paths import CHECKOUT
 
 
 def saved(tmp_path, nodes, **job):
@@ -48,7 +47,7 @@ def test_the_demo_tells_the_whole_story():
 
 
 def test_the_readme_shows_real_output():
-    shown = (ROOT / "README.md").read_text().split("```text\n")[1].split("```")[0].splitlines()
+    shown = (CHECKOUT / "README.md").read_text().split("```text\n")[1].split("```")[0].splitlines()
     real = fabriccheck("run", "--demo", env={"COLUMNS": "100"}).stdout.splitlines()
     assert [line for line in shown if line not in (*real, "[...]")] == []
 
@@ -172,7 +171,9 @@ def test_every_check_is_listed_explained_and_in_the_reference():
     listing = fabriccheck("checks").stdout
     assert all(id in listing and check.title and check.manual for id, check in CHECKS.items())
     assert "Data Direct" in fabriccheck("checks", "pcie.acs").stdout
-    assert (ROOT / "docs/checks.md").read_text() == as_markdown(), "run: fabriccheck checks --markdown >docs/checks.md"
+    assert (CHECKOUT / "docs/checks.md").read_text() == as_markdown(), (
+        "run: fabriccheck checks --markdown >docs/checks.md"
+    )
 
 
 def test_version_and_completion():

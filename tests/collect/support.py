@@ -1,10 +1,7 @@
 import os
 import socket
 import threading
-import time
 from contextlib import contextmanager, suppress
-
-import psutil
 
 from fabriccheck.collect.fanout import Fleet
 from fabriccheck.collect.hosts import Host, Inventory
@@ -32,20 +29,6 @@ def script(path, text):
     path.write_text(f"#!/bin/sh\n{text}\n")
     path.chmod(0o755)
     return path
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-
-
-def is_running(pid):
-    try:
-        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 @contextmanager

@@ -8,8 +8,9 @@ from ClusterShell.Task import Task
 from msgspec.structs import replace
 
 from fabriccheck.errors import InputError
-from tests.collect.support import fleet_of, is_running, script, survey, wait_until
+from tests.collect.support import fleet_of, script, survey
 from tests.support.sshd import running_sshd
+from tests.support.waiting import is_running, wait_until
 
 HERE = os.uname().nodename.partition(".")[0]
 

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.collect.support import is_running, script, wait_until
+from tests.collect.support import script
 from tests.support import fleet, machines
 from tests.support.command import fabriccheck
 from tests.support.sshd import running_sshd
+from tests.support.waiting import is_running, wait_until
 
 PROGRAM = Path(sys.executable).with_name("fabriccheck")
 

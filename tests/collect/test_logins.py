@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from fabriccheck.collect.hosts import Host, SshSettings
 from fabriccheck.collect.ssh import config
 from fabriccheck.errors import InputError
-from tests.collect.support import black_hole, closed_port, survey, visit, wait_until
+from tests.collect.support import black_hole, closed_port, survey, visit
 from tests.support.sshd import USER, make_key, public_key, running_sshd
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture

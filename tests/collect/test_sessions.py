@@ -19,9 +19,10 @@ from fabriccheck.collect.link import Link
 from fabriccheck.collect.options import CollectOptions
 from fabriccheck.errors import InputError
 from fabriccheck.facts.job import Job
-from tests.collect.support import SSH_TRANSPORTS, fleet_of, is_running, script, survey, visit, wait_until
+from tests.collect.support import SSH_TRANSPORTS, fleet_of, script, survey, visit
 from tests.support.machines import server
 from tests.support.sysfs import write_node
+from tests.support.waiting import is_running, wait_until
 
 pytestmark = pytest.mark.usefixtures("trial")
 PYTHON36 = (

@@ -11,8 +11,8 @@ import pytest
 
 from fabriccheck.collect.inventory.load import load_inventory
 from fabriccheck.errors import InputError
+from tests.support.paths import CHECKOUT
 
-ROOT = Path(__file__).parents[2]
 SAMPLES = sorted((Path(__file__).parent / "samples").iterdir())
 SAVED_AS = {
     "bom": lambda text: text.encode("utf-8-sig"),
@@ -121,17 +121,17 @@ def test_a_pipe_resolves_paths_from_the_current_folder():
 
 def test_standard_input():
     code = f"from {load_inventory.__module__} import *; print(*(host.name for host in load_inventory('-').hosts))"
-    result = subprocess.run([sys.executable, "-c", code], input="n[1-2]", capture_output=True, text=True, cwd=ROOT)
+    result = subprocess.run([sys.executable, "-c", code], input="n[1-2]", capture_output=True, text=True, cwd=CHECKOUT)
     assert result.stdout == "n1 n2\n"
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "inventory").iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted((CHECKOUT / "inventory").iterdir()), ids=lambda path: path.name)
 def test_examples_name_only_documentation_addresses(path):
     for host in load_inventory(str(path)).hosts:
         assert re.fullmatch(r".*\.example|192\.0\.2\.\d+", host.address or host.name)
 
 
 def test_the_manuals_examples_load(names):
-    examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "inventory.md").read_text(), re.DOTALL)
+    examples = re.findall(r"```yaml\n(.*?)```", (CHECKOUT / "docs" / "inventory.md").read_text(), re.DOTALL)
     assert examples
     assert all(map(names, examples))

@@ -30,12 +30,12 @@ from tests.nccl_oracle.hosts import random_host
 from tests.nccl_oracle.referee import CRASHED, SECONDS, Referee, forked
 from tests.nccl_oracle.stage import become, build_fake_verbs
 from tests.support.nccl_wheels import libnccl
+from tests.support.paths import CHECKOUT
 
 RELEASES = ["2.18.3", "2.20.5", "2.21.5", "2.22.3", "2.23.4", "2.26.2", "2.28.9"]
 RELEASES += ["2.29.7", "2.30.3", "2.30.7", "2.31.2", "2.32.3", "2.32.7"]
 GIDS_READ_AT_START = (2, 31, 2)  # from then on, one port's failure ends the transport before it lists any
 NAMESPACES = ["unshare", "--map-root-user", "--mount", "--net"]
-CHECKOUT = Path(__file__).parents[2]
 
 
 def compare(versions, seeds):

@@ -14,9 +14,9 @@ import pytest
 from fabriccheck.facts.node import Facts
 from fabriccheck.probe.survey import survey
 from tests.support.machines import CX7, server
+from tests.support.paths import CHECKOUT
 from tests.support.sysfs import write_node
 
-CHECKOUT = Path(__file__).parents[2]
 SMALL_CX7 = replace(CX7, gid_slots=16)
 HOST_AREAS = ["network", "verbs"]  # these would show the machine that runs the tests
 SURVEY = """

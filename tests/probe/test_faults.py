@@ -24,6 +24,7 @@ from tests.probe.nodes import (
     survey_command,
     written,
 )
+from tests.support.waiting import is_running, wait_until
 
 LATE = "a read did not return in time"
 GPU = "0000:13:00.0"
@@ -106,18 +107,8 @@ def test_a_stuck_worker_holds_no_stream_open_and_does_not_outlive_a_killed_probe
         children = psutil.Process(probe.pid).children()
         probe.kill()
         assert probe.stdout.read() == b""
-        limit = soon()
-        while any(map(alive, children)):
-            assert time.monotonic() < limit
-            time.sleep(0.05)
+        wait_until(lambda: not any(is_running(child.pid) for child in children))
     assert children
-
-
-def alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def crash(report):

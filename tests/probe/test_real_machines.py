@@ -10,14 +10,14 @@ import pytest
 from fabriccheck.probe import qos_tools
 from fabriccheck.probe.counters import WANTED
 from fabriccheck.probe.pci import read_acs
-from tests.probe.nodes import CHECKOUT, function, look, write
+from tests.probe.nodes import function, look, write
+from tests.support.paths import CAPTURES
 
-DATA = CHECKOUT.parent / "shared/data"
-pytestmark = [pytest.mark.shared_data, pytest.mark.skipif(not DATA.is_dir(), reason="no real machines' files")]
+pytestmark = [pytest.mark.shared_data, pytest.mark.skipif(not CAPTURES.is_dir(), reason="no real machines' files")]
 
 
 def unpack(name, folder):
-    with tarfile.open(DATA / "hwloc" / f"{name}.tar.bz2") as archive:
+    with tarfile.open(CAPTURES / "hwloc" / f"{name}.tar.bz2") as archive:
         wanted = (member for member in archive if re.search(r"pci\w*[:/]|infiniband|dmi", member.name))
         archive.extractall(folder, wanted, filter="tar")
     return next(folder.iterdir())
@@ -29,7 +29,7 @@ def unpack(name, folder):
 )
 def test_whole_trees_read_as_hwloc_reads_them(tmp_path, name, device, netdev):
     facts = look(unpack(name, tmp_path))
-    xml = ElementTree.parse(DATA / "hwloc" / f"{name}.xml")
+    xml = ElementTree.parse(CAPTURES / "hwloc" / f"{name}.xml")
     parents = {child: parent for parent in xml.iter() for child in parent}
     theirs = {item.get("pci_busid"): item for item in xml.iter("object") if item.get("pci_busid")}
     nics = {address for address, item in theirs.items() if item.get("pci_type")[:2] == "02"}
@@ -54,7 +54,7 @@ def test_five_digit_domains(tmp_path):
 
 def test_an_h100_nodes_ports_and_counters(tmp_path):
     (tmp_path / "sys/class").mkdir(parents=True)
-    (tmp_path / "sys/class/infiniband").symlink_to(DATA / "gpud/sys-class-infiniband-h100.0")
+    (tmp_path / "sys/class/infiniband").symlink_to(CAPTURES / "gpud/sys-class-infiniband-h100.0")
     ports = [device.ports[0] for device in look(tmp_path).devices]
     assert [(port.state, port.link_layer, port.gbps) for port in ports] == [
         *[("ACTIVE", "InfiniBand", 400)] * 8,
@@ -64,7 +64,7 @@ def test_an_h100_nodes_ports_and_counters(tmp_path):
 
 
 def test_a_hand_edited_tree_is_tolerated():
-    devices = look(DATA / "procfs").devices
+    devices = look(CAPTURES / "procfs").devices
     assert [(device.name, device.model, len(device.ports)) for device in devices] == [
         ("hfi1_0", None, 1),
         ("mlx4_0", "MT4099", 2),
@@ -76,23 +76,23 @@ def test_a_hand_edited_tree_is_tolerated():
     ("name", "control"), [("cap-aer-root", 0x1F), ("cap-pcie-1", 0), ("cap-address-xlation", 0), ("broken-ecaps", None)]
 )
 def test_raw_config_space(tmp_path, name, control):
-    rows = re.findall(r"(?m)^[0-9a-f]+:((?: [0-9a-f]{2}){16})", (DATA / "pciutils-GPL" / name).read_text())
+    rows = re.findall(r"(?m)^[0-9a-f]+:((?: [0-9a-f]{2}){16})", (CAPTURES / "pciutils-GPL" / name).read_text())
     assert read_acs(str(write(tmp_path / "config", bytes.fromhex("".join(rows[:256]))))) == control
 
 
 def test_vendor_tools():
     default, tuned = (
-        qos_tools.parse_mlnx_qos((DATA / f"ai-networking-academy/mlnx_qos-{name}.txt").read_text())
+        qos_tools.parse_mlnx_qos((CAPTURES / f"ai-networking-academy/mlnx_qos-{name}.txt").read_text())
         for name in ("default", "dscp-pfc")
     )
     assert default == {"trust": "pcp", "pfc": [], "dscp": []}
     assert tuned == {"trust": "dscp", "pfc": [3], "dscp": [(dscp, dscp // 8) for dscp in range(64)]}
-    broadcom = qos_tools.parse_niccli((DATA / "node-scraper/niccli-qos.txt").read_text())
+    broadcom = qos_tools.parse_niccli((CAPTURES / "node-scraper/niccli-qos.txt").read_text())
     assert broadcom == {"trust": "dscp", "pfc": [3], "dscp": [(26, 3), (48, 7)]}
 
 
 @pytest.mark.parametrize(("device", "count"), [("ionic_0", 9), ("mlx5_0", 10)])
 def test_counter_names_are_spelled_as_the_drivers_spell_them(device, count):
-    listing = json.loads((DATA / "node-scraper/rdma_statistic_example_data.json").read_text())
+    listing = json.loads((CAPTURES / "node-scraper/rdma_statistic_example_data.json").read_text())
     theirs = next(port for port in listing if port["ifname"] == device)
     assert len(set(theirs) & set(WANTED.split())) == count

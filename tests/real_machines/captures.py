@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from fabriccheck.facts.machine import PciDevice
 from fabriccheck.facts.vendors import AMD, BROADCOM_SWITCH, MELLANOX, NVIDIA
-from tests.real_machines.nodes import BRIDGE, DATA, ETHERNET, GPU, INFINIBAND, Hca
+from tests.real_machines.nodes import BRIDGE, ETHERNET, GPU, INFINIBAND, Hca
+from tests.support.paths import CAPTURES
 
 CLASSES = {"PCI bridge": BRIDGE, "3D controller": GPU, "VGA compatible controller": 0x030000, "Bridge": 0x068000}
 CLASSES["Ethernet controller"] = ETHERNET
@@ -67,7 +68,7 @@ def from_hwloc(name):
         for child in item.findall("object"):
             walk(child, parent, numa)
 
-    walk(ElementTree.parse(DATA / name).getroot(), None, -1)
+    walk(ElementTree.parse(CAPTURES / name).getroot(), None, -1)
     return pci, hcas
 
 
@@ -92,7 +93,7 @@ def from_nccl_topology(name):
                 pci.extend([replace(function, address=hcas[-1].pci)] * bool(number))
             walk(child, address, numa)
 
-    for cpu in ElementTree.parse(DATA / name).getroot().findall("cpu"):
+    for cpu in ElementTree.parse(CAPTURES / name).getroot().findall("cpu"):
         walk(cpu, None, int(cpu.get("numaid")))
     return pci, hcas
 

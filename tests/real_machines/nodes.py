@@ -3,7 +3,6 @@
 No capture shows all of a machine. What one lacks (addresses, routes, drivers) is constructed here, and is healthy.
 """
 
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -16,9 +15,9 @@ from fabriccheck.facts.node import Facts, Node
 from fabriccheck.facts.rdma import Device, Gid, Port, Verbs
 from fabriccheck.facts.snapshot import Snapshot
 from fabriccheck.facts.vendors import MELLANOX, NVIDIA
+from tests.support.paths import CAPTURES
 
-DATA = Path(__file__).parents[3] / "shared/data"
-real_data = [pytest.mark.shared_data, pytest.mark.skipif(not DATA.is_dir(), reason="no real machines' files")]
+real_data = [pytest.mark.shared_data, pytest.mark.skipif(not CAPTURES.is_dir(), reason="no real machines' files")]
 TOPOLOGY_FILE = "/opt/topology.xml"
 BRIDGE, GPU, ETHERNET, INFINIBAND = 0x060400, 0x030200, 0x020000, 0x020700
 

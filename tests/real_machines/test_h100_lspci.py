@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from fabriccheck.facts.vendors import MELLANOX
 from tests.real_machines.captures import from_lspci
-from tests.real_machines.nodes import DATA, Hca, Judged, node, real_data
+from tests.real_machines.nodes import Hca, Judged, node, real_data
+from tests.support.paths import CAPTURES
 
 pytestmark = real_data
 PAIRS = {"19": "1a", "3b": "3c", "4c": "4d", "5d": "5e", "9b": "9c", "bb": "bc", "cb": "cc", "db": "dc"}
@@ -18,7 +19,7 @@ ONLY_RAILS = {"NCCL_IB_HCA": "=" + ",".join(sorted(RAILS))}
 
 @cache
 def functions():
-    return from_lspci((DATA / "gpud/lspci-vvv").read_text())
+    return from_lspci((CAPTURES / "gpud/lspci-vvv").read_text())
 
 
 def server(number=1, *, changed=None, rail_gbps=400, down=()):

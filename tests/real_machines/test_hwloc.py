@@ -6,7 +6,8 @@ from fabriccheck.facts.node import Node
 from tests.probe.nodes import look
 from tests.probe.test_real_machines import unpack
 from tests.real_machines.captures import from_hwloc
-from tests.real_machines.nodes import DATA, TOPOLOGY_FILE, Judged, node, real_data
+from tests.real_machines.nodes import TOPOLOGY_FILE, Judged, node, real_data
+from tests.support.paths import CAPTURES
 
 pytestmark = real_data
 
@@ -49,7 +50,7 @@ def test_the_nvswitch_functions_of_a_b200_instance_are_not_fabric():
 @pytest.mark.parametrize("name", ["p4d-24xl", "p4de-24xl"])
 def test_the_providers_file_puts_back_the_switches_that_the_guest_hides(name):
     pci, hcas = from_hwloc("nixl/p4d.24xl-topo.xml")
-    guest = node(pci, hcas, virtual=True, topology=(DATA / f"aws-ofi-nccl/{name}-topo.xml").read_text())
+    guest = node(pci, hcas, virtual=True, topology=(CAPTURES / f"aws-ofi-nccl/{name}-topo.xml").read_text())
     assert not any("PIX" in row for row in Judged(guest).distances())
     judged = Judged(guest, NCCL_TOPO_FILE=TOPOLOGY_FILE)
     for gpu, row in zip(judged.member.gpus, judged.distances(), strict=True):

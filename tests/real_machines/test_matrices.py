@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from fabriccheck.facts.machine import PciDevice
 from fabriccheck.facts.vendors import MELLANOX
 from tests.real_machines.captures import from_lspci, smi_matrix
-from tests.real_machines.nodes import BRIDGE, DATA, Hca, Judged, card, gpu, node, real_data
+from tests.real_machines.nodes import BRIDGE, Hca, Judged, card, gpu, node, real_data
+from tests.support.paths import CAPTURES
 
 pytestmark = real_data
 WORKSTATIONS = ["asus-esc8000a-e12", "puget-threadripper-pro-wrx90"]
@@ -30,7 +31,7 @@ def workstation(text, **port):
 
 @pytest.mark.parametrize("name", WORKSTATIONS)
 def test_the_tree_gives_the_same_machines_matrix(name):
-    text = (DATA / f"stelline/{name}.md").read_text()
+    text = (CAPTURES / f"stelline/{name}.md").read_text()
     judged = Judged(workstation(text))
     assert judged.distances() == smi_matrix(text) != []
     assert {gpu.speed for gpu in judged.member.gpus} == {2.5}
@@ -40,7 +41,7 @@ def test_the_tree_gives_the_same_machines_matrix(name):
 
 @pytest.mark.parametrize("name", WORKSTATIONS)
 def test_uncabled_ports_as_captured_are_no_fault(name):
-    text = (DATA / f"stelline/{name}.md").read_text()
+    text = (CAPTURES / f"stelline/{name}.md").read_text()
     assert set(re.findall(r"state:\s+PORT_(\w+)", text)) == {"DOWN"}
     assert Judged(workstation(text, state="DOWN", physical="Disabled", gbps=40, addressed=False)).faults() == {}
 
@@ -48,7 +49,7 @@ def test_uncabled_ports_as_captured_are_no_fault(name):
 @pytest.mark.parametrize("release", ["2.21.5", "2.30.7"])
 def test_two_gpus_and_two_nics_on_each_switch(release):
     """Only the matrix was published, so the tree is the simplest that has its PIX groups."""
-    matrix = smi_matrix((DATA / "dranet/nvidia-smi-topo-m.txt").read_text())
+    matrix = smi_matrix((CAPTURES / "dranet/nvidia-smi-topo-m.txt").read_text())
     pci, hcas = [], []
     for number, row in enumerate(matrix):
         bus, numa = 0x20 + 0x10 * row.index("PIX"), int(row[0] == "SYS")

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from fabriccheck.facts.job import Expectation
 from tests.probe.nodes import look, write
-from tests.real_machines.nodes import DATA, Hca, Judged, card, gpu, node, real_data
+from tests.real_machines.nodes import Hca, Judged, card, gpu, node, real_data
+from tests.support.paths import CAPTURES
 
 pytestmark = real_data
 NO_TREE = "gpu.affinity"
@@ -23,7 +24,7 @@ def ports(*names):
 
 def from_ibstat(name, number=1):
     pci, hcas = list(GPUS), []
-    for block in (DATA / f"gpud/ibstat/ibstat.47.0.{name}").read_text().split("CA '")[1:]:
+    for block in (CAPTURES / f"gpud/ibstat/ibstat.47.0.{name}").read_text().split("CA '")[1:]:
         said = dict(re.findall(r"(?m)^\s+([^:\n]+): (.*\S)", block))
         pci.append(card(f"0002:{len(hcas):02x}:00.0", device=MODELS[said["CA type"]]))
         port = said["Link layer"], float(said["Rate"]), said["State"].upper(), said["Physical state"]
@@ -61,7 +62,7 @@ def test_two_rails_are_down(name, peers):
 
 def test_an_h100_nodes_own_files_and_counters(tmp_path):
     (tmp_path / "sys/class").mkdir(parents=True)
-    (tmp_path / "sys/class/infiniband").symlink_to(DATA / "gpud/sys-class-infiniband-h100.0")
+    (tmp_path / "sys/class/infiniband").symlink_to(CAPTURES / "gpud/sys-class-infiniband-h100.0")
     judged = Judged(node(GPUS, [], devices=look(tmp_path).devices), NCCL_IB_HCA="^mlx5_bond")
     assert (len(judged.named("fabric")), judged.named("side")) == (8, {"mlx5_bond_0"})
     # Every port has a few old errors, but one has gone down so often that its counter is full.
@@ -70,7 +71,7 @@ def test_an_h100_nodes_own_files_and_counters(tmp_path):
 
 def from_gcm(folder, name, number=1):
     root = folder / str(number)
-    for path, text in json.loads((DATA / f"gcm/learn_{name}.json").read_text()).items():
+    for path, text in json.loads((CAPTURES / f"gcm/learn_{name}.json").read_text()).items():
         if "/infiniband/" in path:
             write(root / path[1:], text)
     (root / "sys/class/infiniband").mkdir(parents=True)
@@ -107,7 +108,7 @@ def test_a_whole_node_at_half_rate(tmp_path):
 
 def test_no_subnet_manager():
     said = dict(
-        re.findall(r"\t([\w ]+):\s+(?:\d: )?(\S+)", (DATA / "ai-networking-academy/ibstatus-no-sm.txt").read_text())
+        re.findall(r"\t([\w ]+):\s+(?:\d: )?(\S+)", (CAPTURES / "ai-networking-academy/ibstatus-no-sm.txt").read_text())
     )
     hca = Hca("mlx5_1", "0000:03:00.1", said["link_layer"], float(said["rate"]), said["state"], said["phys state"])
     assert Judged(node([card(hca.pci)], [hca], virtual=True)).faults() == {"port.subnet-manager": ports("mlx5_1")}

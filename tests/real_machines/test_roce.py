@@ -9,19 +9,20 @@ from fabriccheck.facts.network import Qos
 from fabriccheck.facts.rdma import Gid, Port
 from fabriccheck.nccl.gid import pick_gid
 from fabriccheck.probe.qos_tools import parse_mlnx_qos, parse_niccli
-from tests.real_machines.nodes import DATA, Hca, Judged, card, node, real_data
+from tests.real_machines.nodes import Hca, Judged, card, node, real_data
+from tests.support.paths import CAPTURES
 
 pytestmark = real_data
 PORT = {"hca:1"}
 
 
 def academy(name):
-    return (DATA / f"ai-networking-academy/{name}.txt").read_text()
+    return (CAPTURES / f"ai-networking-academy/{name}.txt").read_text()
 
 
 def captured(name):
     if name == "broadcom":
-        return msgspec.convert(parse_niccli((DATA / "node-scraper/niccli-qos.txt").read_text()), Qos)
+        return msgspec.convert(parse_niccli((CAPTURES / "node-scraper/niccli-qos.txt").read_text()), Qos)
     if name == "dcb":  # the probe reads these over netlink; AF31 is DSCP 26
         pfc = tuple(map(int, re.findall(r"(\d):on", academy("dcb-pfc-prio-3on"))))
         return Qos("dscp", pfc, ((26, int(re.search(r"AF31:(\d)", academy("dcb-app-dscp-af31"))[1])),))

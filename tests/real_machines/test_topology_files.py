@@ -3,7 +3,8 @@
 import pytest
 
 from tests.real_machines.captures import flattened, from_nccl_topology
-from tests.real_machines.nodes import DATA, TOPOLOGY_FILE, Hca, Judged, card, node, real_data
+from tests.real_machines.nodes import TOPOLOGY_FILE, Hca, Judged, card, node, real_data
+from tests.support.paths import CAPTURES
 
 pytestmark = real_data
 FILES = {  # GPUs, ports, and how many ports each GPU has below its topmost switch
@@ -39,7 +40,9 @@ def hosts(name):
 
 def guests(name):
     pci, hcas = from_nccl_topology(name)
-    return [node(flattened(pci), hcas, number, virtual=True, topology=(DATA / name).read_text()) for number in (1, 2)]
+    return [
+        node(flattened(pci), hcas, number, virtual=True, topology=(CAPTURES / name).read_text()) for number in (1, 2)
+    ]
 
 
 @pytest.mark.parametrize("name", FILES)

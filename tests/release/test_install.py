@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.paths import CHECKOUT
 from tests.support.sshd import running_sshd
 
 pytestmark = pytest.mark.release
 
-ROOT = Path(__file__).parents[2]
 UV = Path(sys.executable).with_name("uv")
 PYTHONS = os.environ.get("FABRICCHECK_PYTHONS", sys.executable).split()
 
@@ -23,8 +23,8 @@ PYTHONS = os.environ.get("FABRICCHECK_PYTHONS", sys.executable).split()
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dist")
-    subprocess.run([UV, "build", "--quiet", "--out-dir", folder, ROOT], check=True)
-    return {"wheel": str(next(folder.glob("*.whl"))), "git": f"git+file://{ROOT}"}
+    subprocess.run([UV, "build", "--quiet", "--out-dir", folder, CHECKOUT], check=True)
+    return {"wheel": str(next(folder.glob("*.whl"))), "git": f"git+file://{CHECKOUT}"}
 
 
 def install(python, source, folder):

@@ -6,7 +6,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import yaml
@@ -16,8 +15,9 @@ from tests.report_prometheus.test_metrics import series, troubled
 from tests.support.clusters import report_of
 from tests.support.command import fabriccheck
 from tests.support.machines import cluster
+from tests.support.paths import CHECKOUT
 
-MONITORING = Path(__file__).parents[2] / "monitoring"
+MONITORING = CHECKOUT / "monitoring"
 RULES = MONITORING / "alerts.yaml"
 
 

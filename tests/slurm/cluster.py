@@ -4,13 +4,14 @@ import os
 import shlex
 import shutil
 import sys
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support import fleet
+from tests.support.paths import CHECKOUT
+from tests.support.waiting import wait_until
 
-HOOKS = Path(__file__).parents[2] / "slurm"
+HOOKS = CHECKOUT / "slurm"
 PROGRAM = Path(sys.executable).with_name("fabriccheck")
 NOBODY = 65534
 QUIETLY = "</dev/null >/dev/null 2>&1"
@@ -43,14 +44,6 @@ PartitionName=pair Nodes=gpu01,gpu02
 
 def available():
     return fleet.available() and all(map(shutil.which, ("slurmctld", "slurmd", "srun", "munged")))
-
-
-def wait_until(condition, seconds=40):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.1)
-    return found
 
 
 class Slurm:

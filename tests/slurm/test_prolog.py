@@ -11,9 +11,9 @@ import pytest
 from fabriccheck.slurm.control import NodeState, node_states
 from fabriccheck.slurm.draining import allowance
 from fabriccheck.slurm.options import why_job_is_spared
-from tests.slurm.cluster import wait_until
 from tests.support import fleet, machines
 from tests.support.command import fabriccheck
+from tests.support.waiting import wait_until
 
 JOB = {"SLURMD_NODENAME": "gpu02", "SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "2", "SLURM_JOB_GPUS": "0"}
 DOWN = "fabriccheck: mlx5_1 down (port.down)"

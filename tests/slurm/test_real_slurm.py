@@ -6,8 +6,9 @@ import sys
 import pytest
 
 from tests.slurm import cluster
-from tests.slurm.cluster import AS_USER, HOOKS, wait_until
+from tests.slurm.cluster import AS_USER, HOOKS
 from tests.support import machines
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slurm
 

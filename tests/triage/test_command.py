@@ -4,20 +4,18 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from fabriccheck.demo import demo_snapshot
 from fabriccheck.facts.storage import save_snapshot
+from tests.support.command import fabriccheck
+from tests.support.paths import CAPTURES
 from tests.triage.lines import MELLANOX, OOM, completion, explain, modify_qp, timeouts, write
-
-PUBLIC_LOGS = Path(__file__).parents[3] / "shared" / "data"
 
 
 def command(*words, stdin=""):
-    line = [sys.executable, "-m", "fabriccheck", "explain", *map(str, words)]
-    return subprocess.run(line, input=stdin, capture_output=True, text=True)
+    return fabriccheck("explain", *words, input=stdin)
 
 
 def answer(lines, *words):
@@ -84,7 +82,7 @@ def test_another_clusters_facts():
 
 @pytest.mark.shared_data
 def test_public_logs_of_healthy_jobs():
-    logs = [*PUBLIC_LOGS.glob("bigscience/*.txt"), *PUBLIC_LOGS.glob("superbench/*.log")]
+    logs = [*CAPTURES.glob("bigscience/*.txt"), *CAPTURES.glob("superbench/*.log")]
     if not logs:
         pytest.skip("needs the public logs")
     assert {explain(log).verdict for log in logs} == {"no-failure"}
