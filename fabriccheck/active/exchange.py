@@ -21,7 +21,7 @@ CALL_SECONDS = 30.0
 STEP_WAIT = 0.4
 PATIENCE = 45.0  # seconds of silence from both ends. An end reports a lost message itself, so this is a hung driver.
 MOST_STEPS = 1000
-LIFETIME = 900  # seconds after which an end stops by itself
+LEASE = int(PATIENCE + 2.5 * CALL_SECONDS)  # an end that hears nothing for this long stops by itself
 # The end that fails first takes the other down, which then sees only silence.
 CAUSES_FIRST: tuple[Symptom, ...] = ("refused", "corrupt", "large", "silent")
 
@@ -75,6 +75,8 @@ class Exchange:
             if len(self._open | nodes) > self._fleet.capacity:  # else the fleet might close one of these for room
                 self._fleet.close(self._open - nodes)
                 self._open &= nodes
+            # Log in first, or the first ends would run out of time while the last nodes connect.
+            self.call("step", {node: _Requests()[node] for node in nodes - self._open}, dict[str, Any])
             outcomes.update(self._relay(talks))
             self.call("finish", {node: {} for node in nodes}, dict[str, Any])
         return [outcomes[index] for index in range(len(trials))]
@@ -169,7 +171,7 @@ def _spec(trial: Trial, port: Port) -> dict[str, Any]:
         "size": trial.size,
         "duration": trial.duration,
         "ack_timeout": ACK_TIMEOUT,
-        "seconds": LIFETIME,
+        "lease": LEASE,
     }
 
 

@@ -7,6 +7,7 @@ from functools import cache
 
 from fabriccheck.active.diagnose import diagnose
 from fabriccheck.active.locate import Case, can_pair, every_pair, locate, ring, shifted_ring
+from fabriccheck.active.ties import break_ties
 from fabriccheck.active.trials import Plan, Port, together
 from fabriccheck.fabric.member import Nic
 from fabriccheck.fabric.reach import connects
@@ -28,14 +29,21 @@ def reachability(ports: list[Port], *, exhaustive: bool) -> Plan[Fates]:
     fates: Fates = dict.fromkeys(ports)
     for rail in located:
         fates |= rail.untested
-    fates |= yield from _failures([case for rail in located for case in rail.cases], nodes)
+    fits, good = _crossing(), {port for rail in located for port in rail.passed}
+    cases = yield from break_ties([case for rail in located for case in rail.cases], nodes, good, fits)
+    fates |= yield from _failures(cases, nodes)
 
     crossers = [port for port in ports if fates[port] is None and port.setting.cross_nic != 0]
-    fits = _crossing()
     crossed = yield from locate(crossers, across(crossers, fits), fits)
     fates |= {port: reason for port, reason in crossed.untested.items() if reason.gap == "trouble"}
     fates |= yield from _failures(crossed.cases, {})
     return fates
+
+
+def along_rails(fates: Fates, ports: list[Port]) -> Fates:
+    """What these fates say about the same ports when they are kept on their rails."""
+    kept = (None if isinstance(fate, Failure) and fate.across_rails else fate for fate in fates.values())
+    return dict(zip(ports, kept, strict=True))
 
 
 def _failures(cases: list[Case], nodes: Mapping[str, list[Port]]) -> Plan[dict[Port, Failure]]:

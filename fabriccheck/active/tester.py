@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from fabriccheck.active.exchange import Exchange
 from fabriccheck.active.ports import JobPorts, Settings, is_testable
 from fabriccheck.active.rates import like_of, rates
-from fabriccheck.active.reachability import Fates, reachability
+from fabriccheck.active.reachability import Fates, along_rails, reachability
 from fabriccheck.active.trials import Plan, Port, together
 from fabriccheck.advice.solver import recommend
 from fabriccheck.audit.auditor import audit
@@ -31,6 +31,13 @@ BUSY_ABOVE = 250_000  # bytes a second; an idle port carries only ARP, LLDP and 
 
 class _Tools(msgspec.Struct):
     tools: tuple[Literal["pyverbs", "perftest"], ...]
+    sees_none: bool = False  # pyverbs is there, and finds no devices
+
+
+def _why_no_tool(reply: _Tools) -> Untested:
+    if reply.sees_none:
+        return Untested("trouble", "pyverbs finds no devices: their provider is missing, or it is PyPI's pyverbs")
+    return Untested("no-tool")
 
 
 def run_active(fleet: Fleet, snapshot: Snapshot, *, exhaustive: bool = False, bandwidth: bool = False) -> Snapshot:
@@ -57,6 +64,7 @@ class _Test:
         self._exchange, self._jobs = exchange, jobs
         self._nics = [nic for job in jobs for nic in job.cluster.working_nics()]
         self._tools: dict[str, tuple[str, ...]] = {}
+        self._toolless: dict[str, Untested] = {}
         self._attempts: dict[tuple[str, str], list[Attempt]] = {}
         self._untested: dict[tuple[str, str], Untested] = {}
         self._rates: dict[tuple[str, str], Rate | Untested] = {}
@@ -65,6 +73,7 @@ class _Test:
     def run(self, *, exhaustive: bool, bandwidth: bool) -> None:
         found = self._exchange.call("tools", {name: {} for nic in self._nics for name in nic.member.names}, _Tools)
         self._tools = {name: reply.tools for name, reply in found.items()}
+        self._toolless = {name: _why_no_tool(reply) for name, reply in found.items() if not reply.tools}
         working = self._exchange.follow(together([self._job(job, exhaustive) for job in self._jobs]))
         if bandwidth:
             self._measure(working)
@@ -77,6 +86,10 @@ class _Test:
         tried: dict[Settings, Fates] = {}
 
         def attempt(by_release: dict[Release, Settings]) -> Plan[dict[Release, Fates]]:
+            for earlier in list(tried):  # NCCL_CROSS_NIC=0 alone changes no connection, so it needs no new traffic
+                on_rails = tuple(replace(setting, cross_nic=0) for setting in earlier)
+                if on_rails in by_release.values() and on_rails not in tried:
+                    tried[on_rails] = along_rails(tried[earlier], ports.under(on_rails))
             new = [settings for settings in dict.fromkeys(by_release.values()) if settings not in tried]
             fates = yield from together([reachability(ports.under(s), exhaustive=exhaustive) for s in new])
             tried.update(zip(new, fates, strict=True))
@@ -144,6 +157,6 @@ class _Test:
     def _left_out(self, node: str, nic: Nic) -> Untested | None:
         if not is_testable(nic):
             return Untested("unsupported", nic.kind)
-        if self._tools.get(node) == ():
-            return Untested("no-tool")
+        if node in self._toolless:
+            return self._toolless[node]
         return self._exchange.lost.get(node) or (None if self._finished else Untested("interrupted"))

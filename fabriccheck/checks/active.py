@@ -3,37 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 
-from fabriccheck.checks.base import DISRUPTS, USE_THE_SETTINGS, Blind, Fault, Said, cluster_check, job_check
+from fabriccheck.checks.base import DISRUPTS, USE_THE_SETTINGS, Fault, Said, cluster_check, job_check
 from fabriccheck.checks.findings import NO_SETTING
 from fabriccheck.checks.measured import attempt_with, recommended_attempt, setting_of
+from fabriccheck.checks.net import shared_subnet
+from fabriccheck.checks.untested import NO_PERFTEST, Gaps
 from fabriccheck.fabric.cluster import Cluster
-from fabriccheck.fabric.member import ROCE_HEADERS, Nic
+from fabriccheck.fabric.member import ROCE_HEADERS, Member, Nic
 from fabriccheck.fabric.plan import Scene
 from fabriccheck.fabric.rails import rail_of
-from fabriccheck.facts.active import Attempt, Failure, Gap, PeerPort, PortResults, Setting, Untested
+from fabriccheck.fabric.reach import connects
+from fabriccheck.facts.active import Attempt, Failure, PeerPort, PortResults, Setting
 from fabriccheck.facts.node import Node
 
 SLOW_BELOW = 0.7  # of the median
-
-GAPS: dict[Gap, tuple[str, str]] = {
-    "no-tool": ("neither pyverbs nor perftest is installed", "Install the distribution's python3-pyverbs or perftest."),
-    "no-partner": (
-        "no other node had a working port on the same rail to test with",
-        "Name two or more nodes of one fabric, with pyverbs on both or perftest on both.",
-    ),
-    "lost": ("the node stopped answering during the test", "Run again. If it stays, look at the node's kernel log."),
-    "interrupted": ("the run was interrupted", "Run again."),
-    "trouble": (
-        "the test could not use the port",
-        "See whether this user can open the device (`ibv_devinfo`) and lock memory (`ulimit -l`), or use --sudo.",
-    ),
-    "unsupported": ("only RoCE and InfiniBand ports can be tested", "Test it with its vendor's tools."),
-    "busy": ("the port is carrying other traffic", "Run again when the node is idle."),
-    "not-asked": ("line rate is measured only on request", "Add --bandwidth, which disturbs running jobs."),
-}
-NO_PERFTEST = "perftest is not installed", "Install the distribution's perftest."
-NOT_MEASURED = "the snapshot has no active test of these ports with these settings", "Run again with --active."
 
 NO_PATH = {
     "port": "RDMA traffic does not pass between a port and ports that are known to work",
@@ -87,11 +72,10 @@ def slow(cluster: Cluster) -> Said:
     `run --active --bandwidth` runs perftest at line rate in both directions, and leaves out ports that are busy. A
     port is slow if, with partners that are not, it stays below 70% of the median of the same cards on like nodes.
     """
+    gaps = Gaps(no_tool=NO_PERFTEST)
     for nic, node, results in _ports(cluster):
-        if results is None:
-            yield _blind(nic, node, NOT_MEASURED)
-        elif unrated := results.unrated:
-            yield _blind(nic, node, NO_PERFTEST if unrated.gap == "no-tool" else _explain(unrated))
+        if results is None or results.unrated:
+            gaps.add(nic, node, results.unrated if results else None)
         elif (rate := results.rate) and rate.gbps < SLOW_BELOW * rate.median:
             summary = "A port moves data more slowly than its like, which holds back the whole job"
             yield Fault(
@@ -104,6 +88,7 @@ def slow(cluster: Cluster) -> Said:
                 "Look at the port's errors and pause frames, its PCIe link, its cable and its switch port.",
                 only=(node.name,),
             )
+    yield from gaps.said()
 
 
 def _ports(cluster: Cluster) -> Iterator[tuple[Nic, Node, PortResults | None]]:
@@ -113,30 +98,22 @@ def _ports(cluster: Cluster) -> Iterator[tuple[Nic, Node, PortResults | None]]:
             yield nic, node, next((results for results in stored if results.port == nic.id), None)
 
 
-def _blind(nic: Nic, node: Node, words: tuple[str, str]) -> Blind:
-    return Blind(nic.member, *words, only=(node.name,))
-
-
-def _explain(untested: Untested) -> tuple[str, str]:
-    reason, fix = GAPS[untested.gap]
-    return reason + f" ({untested.detail})" * bool(untested.detail), fix
-
-
 def _judge(scene: Scene, *, of_mtu: bool) -> Said:
     if any(plan.job_env != member.job_env for member, plan in scene.plans.items()):
         return  # a rehearsal of the advice; what that mends was measured, port by port
     settings = {nic: setting_of(nic, scene) for nic in scene.cluster.working_nics()}
-    rails = _Rails(scene.cluster)
+    fabric, gaps = _Fabric(scene.cluster), Gaps()
     for nic, node, results in _ports(scene.cluster):
         own = attempt_with(results, settings[nic], scene.releases[-1]) if results else None
         untested = results.untested if results else None
         if own is None or (untested and untested.gap != "no-partner"):
-            yield _blind(nic, node, _explain(untested) if untested else NOT_MEASURED)
+            gaps.add(nic, node, untested)
         if results and own and own.failure:
             advised = recommended_attempt(results, scene.releases[-1])
             remaining = _remaining(own.failure, advised)
             if ((remaining or own.failure).passing_mtu is not None) == of_mtu:
-                yield _fault(nic, own, advised, remaining, rails).but(only=(node.name,))
+                yield _fault(nic, own, advised, remaining, fabric).but(only=(node.name,))
+    yield from gaps.said()
 
 
 def _remaining(own: Failure, advised: Attempt | None) -> Failure | None:
@@ -146,12 +123,14 @@ def _remaining(own: Failure, advised: Attempt | None) -> Failure | None:
     return None if advised.failure and advised.failure.across_rails > own.across_rails else advised.failure
 
 
-def _fault(nic: Nic, own: Attempt, advised: Attempt | None, remaining: Failure | None, rails: _Rails) -> Fault:
+def _fault(nic: Nic, own: Attempt, advised: Attempt | None, remaining: Failure | None, fabric: _Fabric) -> Fault:
     assert own.failure
     failure, cured = remaining or own.failure, remaining is None
     evidence = f"{nic.label}, with {_describe(nic, own.setting)}, {_what_happened(own.failure)}"
     if advised and (cured or advised.setting != own.setting):
-        then = _what_happened(remaining) if remaining else "passes" + " along its rail" * bool(advised.failure)
+        then = "passes" + " along its rail" * bool(advised.failure)
+        if remaining:
+            then = "fails alike" if remaining.symptom == own.failure.symptom else _what_happened(remaining)
         evidence += f"; with the recommended settings ({_describe(nic, advised.setting)}) it {then}"
     fault = Fault(nic.member, (nic.id,), NO_PATH[failure.blame], evidence, WHERE_TO_LOOK[failure.blame])
     if own.failure.across_rails and own.setting.cross_nic != 1:
@@ -162,17 +141,32 @@ def _fault(nic: Nic, own: Attempt, advised: Attempt | None, remaining: Failure |
     if failure.passing_mtu:
         return _small_mtu(fault, nic, failure.mtu, failure.passing_mtu)
     if failure.wired_to:
-        return _crossed(fault, nic, failure, rails)
+        return _crossed(fault, nic, failure, fabric)
     if failure.symptom == "corrupt":
         fix = "Take the node out of service, and test its card and memory."
         return fault.but(summary="Data arrives altered, without an error", fix=fix, severity="error", remedy="node")
+    if failure.symptom == "silent" and (nic.member, nic.id) in fabric.sharing_arp:  # ARP was answered, by some NIC
+        summary = "RDMA traffic is lost where NICs share a subnet and may answer ARP for each other"
+        fix = "Mend net.shared-subnet, run `ip neigh flush all` on each node, and test again."
+        return fault.but(summary=summary, fix=fix, remedy="node")
     if failure.across_rails:
         fix = "Check the routes and links between the rails' switches. NCCL_CROSS_NIC=0 keeps NCCL on its rails."
         return fault.but(summary="RDMA traffic passes along a port's rail, but not to other rails", fix=fix)
+    return _no_path(fault, nic, (advised or own).setting, fabric.nic(failure.partner), fabric)
+
+
+def _no_path(fault: Fault, nic: Nic, setting: Setting, peer: Nic | None, fabric: _Fabric) -> Fault:
+    """The nodes' own configuration is looked at before the network is blamed."""
     if nic.kind == "RoCE" and nic.target is None:
         return fault.but(fix="Give the port its fabric address; see gid.missing.", remedy="node")
-    if nic.target and (advised or own).setting.gid_index != nic.target.gid.index:
+    if nic.target and setting.gid_index != nic.target.gid.index:
         return fault.but(fix=f"{NO_SETTING} See the finding on this port's GID.", remedy="settings")
+    if nic.target and peer and peer.target and not connects((nic, nic.target), (peer, peer.target)):
+        summary = "RDMA traffic does not pass between ports whose nodes have no route to each other"
+        fix = "Correct the ports' addresses, or give each a route to the other's subnet through its own interface."
+        return fault.but(summary=summary, fix=fix, remedy="node")
+    if (nic.member, nic.id) in fabric.sharing_arp:
+        return fault.but(fix=f"Mend net.shared-subnet first, which can cause this. {fault.fix}")
     return fault
 
 
@@ -182,7 +176,7 @@ def _small_mtu(fault: Fault, nic: Nic, used: int, passing: int) -> Fault:
         fix = (
             f"Raise the MTU of the switch ports on the path to at least {used + ROCE_HEADERS}. Until then, an "
             f"interface MTU of {1500 if passing == 1024 else passing + ROCE_HEADERS} "
-            f"on these ports works, more slowly {DISRUPTS}."
+            f"on all fabric ports works, more slowly {DISRUPTS}."
         )
     return fault.but(
         summary="The path drops packets of the hosts' MTU: small messages pass, and large transfers fail",
@@ -191,9 +185,9 @@ def _small_mtu(fault: Fault, nic: Nic, used: int, passing: int) -> Fault:
     )
 
 
-def _crossed(fault: Fault, nic: Nic, failure: Failure, rails: _Rails) -> Fault:
+def _crossed(fault: Fault, nic: Nic, failure: Failure, fabric: _Fabric) -> Fault:
     assert failure.wired_to
-    found, meant = rails.name(failure.wired_to), rails.name(failure.partner)
+    found, meant = fabric.name(failure.wired_to), fabric.name(failure.partner)
     if failure.blame == "tie":
         summary = "Cables are crossed: the nodes differ in which port is on which rail"
         seen = f"{nic.label} belongs on {meant}, but shares a switch with {_name(failure.wired_to)} of {found}"
@@ -204,13 +198,22 @@ def _crossed(fault: Fault, nic: Nic, failure: Failure, rails: _Rails) -> Fault:
     return fault.but(summary=summary, evidence=seen, fix=fix)
 
 
-class _Rails:
+class _Fabric:
     def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
         self._members = {name: member for member in cluster.workers for name in member.names}
 
-    def name(self, port: PeerPort) -> str:
+    @cached_property
+    def sharing_arp(self) -> set[tuple[Member, str]]:
+        """Ports for which another of their node may answer ARP."""
+        return {(word.member, word.where[0]) for word in shared_subnet(self._cluster) if isinstance(word, Fault)}
+
+    def nic(self, port: PeerPort) -> Nic | None:
         nics = self._members[port.peer].fabric if port.peer in self._members else ()
-        subnet = next((rail_of(nic) for nic in nics if nic.id == port.port), None)
+        return next((nic for nic in nics if nic.id == port.port), None)
+
+    def name(self, port: PeerPort) -> str:
+        subnet = rail_of(nic) if (nic := self.nic(port)) else None
         return f"rail {port.rail}" + f" ({subnet})" * bool(subnet)
 
 

@@ -114,11 +114,13 @@ def relay(listener: socket.socket, process: "subprocess.Popen[bytes]", line: "Li
 
 
 def judge(status: int, output: str, duration: int) -> "Record":
-    failed = re.search(r"Failed status (\d+)", output)
+    failed = re.search(r"Failed status(?: |-.*?\()(\d+)", output)  # newer releases name it before the number
     if failed:
         return {"outcome": "silent", "detail": "completion error " + failed.group(1)}
     if re.search(r"Failed to modify QP.* to (RT[RS]|INIT)", output):
         return {"outcome": "refused", "detail": "ibv_modify_qp failed"}
+    if "Incompatibility issue with GID types" in output:  # it does not try what the kernel would refuse
+        return {"outcome": "refused", "detail": "one GID is IPv4 and the other is not"}
     if status:
         said = re.findall(r"^\s*(.*(?:fail|could|unable|error|invalid|not |unrecognized).*)", output, re.I | re.M)
         return {"outcome": "trouble", "detail": "ib_write_bw: " + (said[0] if said else "exit status %d" % status)}

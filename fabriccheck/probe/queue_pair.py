@@ -1,5 +1,6 @@
 """One end of a reliable connection through pyverbs, set up as NCCL sets up its own. Both ends do the same."""
 
+import errno
 import json
 import os
 import time
@@ -25,6 +26,7 @@ RELIABLE, RDMA_WRITE, SIGNALED, LOCAL_AND_REMOTE_WRITE = 2, 0, 2, 3
 SMALL = 64
 RETRIES = 4  # Soft-RoCE takes 7 for "without end"
 COMPLETION_SECONDS = 8.0
+OWN_TROUBLES = (errno.ENOMEM, errno.EPERM, errno.EACCES)  # these say nothing about the path
 
 
 def sees_devices() -> bool:
@@ -41,6 +43,8 @@ def converse(spec: "Record", line: "Line") -> "Record":
     try:
         end.connect(far)
     except PyverbsRDMAError as error:  # the kernel looks for the route and the next hop here
+        if getattr(error, "error_code", None) in OWN_TROUBLES:
+            raise
         return {"outcome": "refused", "detail": "ibv_modify_qp: " + str(error).rpartition(", ")[2]}
     swap()
     for outcome, size in (("silent", SMALL), ("large", end.size)):

@@ -33,10 +33,13 @@ add_distribution_packages()
 
 
 class Line:
-    """One side of the link between an end and the probe."""
+    """One side of the link between an end and the probe. An end dies once it has heard nothing for `lease` seconds."""
 
-    def __init__(self, channel: socket.socket) -> None:
-        self.channel = channel
+    def __init__(self, channel: socket.socket, lease: int = 0) -> None:
+        self.channel, self.lease = channel, lease
+
+    def renew(self) -> None:
+        signal.alarm(self.lease)
 
     def fileno(self) -> int:
         return self.channel.fileno()
@@ -46,7 +49,9 @@ class Line:
 
     def hear(self) -> "Any":
         """Raises EOFError once the other side has gone."""
-        return marshal.loads(self.channel.recv(LARGEST_MESSAGE))
+        message = marshal.loads(self.channel.recv(LARGEST_MESSAGE))
+        self.renew()
+        return message
 
 
 class End:
@@ -58,7 +63,7 @@ class End:
             self.pid = os.fork()
             if self.pid == 0:
                 try:
-                    live(work, spec, Line(theirs))
+                    live(work, spec, Line(theirs, spec["lease"]))
                 finally:
                     os._exit(0)
 
@@ -71,7 +76,7 @@ def live(work: "Any", spec: "Record", line: Line) -> None:
     os.closerange(3, line.fileno())  # an end that hangs must not hold the SSH session open
     os.closerange(line.fileno() + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.alarm(spec["seconds"])
+    line.renew()
     try:
         line.say(work(spec, line))
     except Exception as error:
@@ -148,7 +153,7 @@ def tools(_request: "Record") -> "Record":
     trial = Task(pyverbs_sees_devices)
     run([trial], time.monotonic() + PATIENCE)
     found = {"pyverbs": trial.result.get("sees"), "perftest": program("ib_write_bw")}
-    return {"tools": [name for name in found if found[name]]}
+    return {"tools": [name for name in found if found[name]], "sees_none": found["pyverbs"] is False}
 
 
 def pyverbs_sees_devices(_report: "Report") -> "Record":

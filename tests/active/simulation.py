@@ -110,7 +110,7 @@ class Fabric:
         for name, spec in request["start"].items():
             assert spec["tool"] in self._tools(node, ends, {})["tools"]
             ends[name] = spec = spec | {"node": node}
-            trouble = {"outcome": "trouble", "detail": "Failed to register a MR"}
+            trouble = {"outcome": "trouble", "detail": f"Failed to open device {spec['device']}"}
             said[name] = [trouble if _port(spec) in self.unopenable else json.dumps(spec)]
             self.specs.append(spec)
         self.most_ends = max(self.most_ends, len(ends))

@@ -50,11 +50,51 @@ def test_a_whole_dead_rail_is_one_finding_after_a_few_rounds():
     assert fabric.rounds <= 6
 
 
-def test_two_nodes_are_a_tie():
-    fabric = Fabric(roce(2))
-    fabric.dead = rail([2])
+@pytest.mark.parametrize("build", [roce, lambda count: infiniband(count, rails=4)])
+@pytest.mark.parametrize("place", [0, 1])
+def test_between_two_nodes_the_other_rails_show_which_port_is_at_fault(build, place):
+    fabric = Fabric(build(2))
+    names = [node.name for node in fabric.snapshot.nodes]
+    fabric.dead = {(names[place], "mlx5_0:1")}
+    report = fabric.report()
+    assert (blamed(report), gaps(report)) == (fabric.dead, {})
+
+    fabric.mtu, fabric.dead = dict.fromkeys(fabric.dead, 1024), set()
+    report = fabric.report()
+    assert (blamed(report), blamed(report, "active.mtu")) == (set(), set(fabric.mtu))
+
+
+def test_a_stray_cable_between_two_nodes_does_not_convict_its_peer():
+    fabric = Fabric(infiniband(2, rails=4, env=ON_RAILS))
+    fabric.routed, fabric.switch["gpu0002", "mlx5_0:1"] = False, 1
+    assert blamed(fabric.report()) == rail([1, 2], digits=4)
+
+
+def test_two_nodes_on_isolated_rails_are_a_tie():
+    fabric = Fabric(roce(2, env=ON_RAILS))
+    fabric.dead, fabric.routed = rail([2]), False
     (finding,) = fabric.report().findings
     assert (finding.nodes, "nothing shows which side" in finding.summary) == (["gpu01", "gpu02"], True)
+
+
+def test_a_failure_in_a_shared_subnet_points_to_arp():
+    nodes = machines.cluster(3, rails=2)
+    for host, nic in enumerate((nic for node in nodes for nic in node.nics), 1):
+        nic.readdress(f"10.2.0.{host}/24")
+    fabric = Fabric(snapshot_of(nodes, env=ON_RAILS))
+    fabric.dead = rail([2])
+    (finding,) = measured(fabric.report())
+    assert (finding.remedy, "net.shared-subnet" in finding.fix) == ("node", True)
+
+
+def test_a_missing_route_is_for_the_nodes_admin():
+    nodes = machines.cluster(3, rails=1)
+    nodes[1].nics[0].readdress("10.9.0.2/24")
+    nodes[1].nics[0].gateway = None
+    fabric = Fabric(snapshot_of(nodes))
+    fabric.dead = rail([2])
+    (finding,) = measured(fabric.report())
+    assert (finding.nodes, finding.remedy, "no route" in finding.summary) == (["gpu02"], "node", True)
 
 
 def test_a_leaf_without_uplinks_is_blamed_as_a_whole():

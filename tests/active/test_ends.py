@@ -7,6 +7,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
+from fabriccheck.active import exchange
 from fabriccheck.active.exchange import Exchange
 from fabriccheck.active.ports import JobPorts
 from fabriccheck.active.trials import Failed, Passed, Trial
@@ -73,6 +74,11 @@ def test_the_rate_comes_from_the_message_count(outcome_of):
     ("ending", "failed"),
     [
         ('sys.exit(" Failed status 12: wr_id 0 syndrom 0x81")', Failed("silent", "completion error 12")),
+        ('sys.exit(" Failed status-remote access error (10): wr_id 0")', Failed("silent", "completion error 10")),
+        (
+            'sys.exit(" Found Incompatibility issue with GID types.")',
+            Failed("refused", "one GID is IPv4 and the other is not"),
+        ),
         ('sys.exit("Failed to modify QP 17 to RTR")', Failed("refused", "ibv_modify_qp failed")),
         ("while True: pass", Failed("silent", "no completion")),
     ],
@@ -84,3 +90,9 @@ def test_failures_of_the_fabric(outcome_of, ending, failed):
 def test_trouble_on_the_node_is_no_failure_of_the_fabric(outcome_of):
     outcome = outcome_of("""sys.exit("Couldn't allocate MR\\x1b[2J")""")
     assert {reason.detail for reason in outcome.reasons.values()} == {"ib_write_bw: Couldn't allocate MR\\x1b[2J"}
+
+
+def test_an_end_that_hears_nothing_stops_by_itself(outcome_of, monkeypatch):
+    monkeypatch.setattr(exchange, "LEASE", 3)
+    outcome = outcome_of("import time; time.sleep(600)")
+    assert {reason.detail for reason in outcome.reasons.values()} == {"the test's process crashed or ran out of time"}

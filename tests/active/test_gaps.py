@@ -26,6 +26,12 @@ def test_a_node_with_neither_tool():
     assert_incomplete(fabric.report(), ["gpu02"], "neither pyverbs nor perftest")
 
 
+def test_pyverbs_that_finds_no_devices_is_not_called_absent():
+    fabric = Fabric(roce(2))
+    fabric._tools = lambda *_: {"tools": [], "sees_none": True}
+    assert_incomplete(fabric.report(), ["gpu01", "gpu02"], "pyverbs finds no devices")
+
+
 def test_nodes_with_different_tools_meet_through_one_that_has_both():
     fabric = Fabric(roce(5))
     fabric.tools = {"gpu01": ["perftest"], "gpu02": ["pyverbs"], "gpu03": ["perftest"], "gpu05": ["pyverbs"]}
@@ -42,7 +48,14 @@ def test_the_last_working_port_of_a_rail_is_unchecked():
 def test_a_port_that_cannot_be_opened():
     fabric = Fabric(roce(3))
     fabric.unopenable = {("gpu02", "mlx5_1:1")}
-    assert_incomplete(fabric.report(), ["gpu02"], "Failed to register a MR")
+    assert_incomplete(fabric.report(), ["gpu02"], "mlx5_1: the test could not use the port (Failed to open")
+
+
+def test_one_trouble_on_every_device_is_said_once():
+    fabric = Fabric(roce(3, rails=4))
+    fabric.unopenable = set(fabric.ports)
+    (entry,) = [entry for entry in fabric.report().unchecked if entry.check == "active.unreachable"]
+    assert (len(entry.nodes), entry.reason) == (3, "the test could not use the port (Failed to open the device)")
 
 
 def test_efa_has_no_reliable_connections():

@@ -93,6 +93,19 @@ def test_without_routes_between_rails_only_a_job_that_insists_is_tested_across()
     assert "(GID index 3, NCCL_CROSS_NIC=0) it passes" in finding.evidence[0]
 
 
+def test_advice_that_only_keeps_nccl_on_its_rails_sends_no_new_traffic():
+    nodes = machines.cluster(3, rails=2)
+    for nic in (nic for node in nodes for nic in node.nics):
+        nic.gateway = None
+    rounds = []
+    for env in ({}, {"NCCL_CROSS_NIC": "0"}):
+        fabric = Fabric(snapshot_of(nodes, env=env))
+        fabric.routed, fabric.dead = False, {("gpu02", "mlx5_0:1")}
+        assert blamed(fabric.report()) == fabric.dead
+        rounds.append(fabric.rounds)
+    assert rounds[0] == rounds[1]
+
+
 def test_queue_pairs_get_the_jobs_settings_and_the_smaller_mtu():
     nodes = machines.cluster(2, rails=1)
     nodes[1].nics[0].mtu = 1500
