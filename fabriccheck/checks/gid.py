@@ -79,13 +79,14 @@ def mismatch(scene: Scene) -> Said:
     """
     ends = _ends(scene)
     families = poll(ends, lambda nic: nic.slot, lambda nic: ends[nic].family)
+    unrouted = _unrouted(scene, ends)
     for plan, nic, pick in _picks(scene):
         if nic not in ends:
             continue
         if families[nic.slot].is_odd(ends[nic].family):
             fault = _wrong_pick(plan, nic, pick, "Peers would use GIDs of different address families, IPv4 and IPv6")
             yield fault.but(otherwise="Give every node's fabric ports addresses of the same family.")
-        elif lost := _lost_partner(scene, nic, ends):
+        elif lost := unrouted.get(nic):
             fault = _wrong_pick(plan, nic, pick, "The GIDs that NCCL would use have no route between them")
             peer, address = seen_by(nic.member, lost)
             far = f"{address} ({peer} {lost[0].label})"
@@ -149,17 +150,32 @@ def _partner_ends(scene: Scene, nic: Nic, ends: dict[Nic, Endpoint]) -> Iterator
             yield others, weight
 
 
-def _lost_partner(scene: Scene, nic: Nic, ends: dict[Nic, Endpoint]) -> End | None:
-    """A partner that it cannot talk to, if those are the most: else the fault is theirs."""
-    lost, balance = None, 0
+def _unrouted(scene: Scene, ends: dict[Nic, Endpoint]) -> dict[Nic, End]:
+    """The ports to blame, each with a partner that it cannot talk to.
+
+    Those that have lost most of their partners; and where a pair is left over, the end that lacks the route.
+    """
+    losses = {nic: _lost_partners(scene, nic, ends) for nic in ends}
+    blamed = {nic: lost[0] for nic, (lost, mostly) in losses.items() if mostly}
+    left_over = {
+        nic: other
+        for nic, (lost, mostly) in losses.items()
+        for other in lost
+        if not mostly and other[0] not in blamed and route((nic, ends[nic]), address_seen_by(nic.member, other)) is None
+    }
+    return blamed | left_over
+
+
+def _lost_partners(scene: Scene, nic: Nic, ends: dict[Nic, Endpoint]) -> tuple[list[End], bool]:
+    """Those that it cannot talk to, and whether they are the most."""
+    lost, balance = [], 0
     for others, weight in _partner_ends(scene, nic, ends):
         if any(connects((nic, ends[nic]), other) for other in others):
             balance += weight
         else:
-            lost, balance = lost or others[0], balance - weight
-        if 2 * balance >= scene.cluster.size:
-            break  # the rest cannot outweigh these
-    return lost if balance < 0 else None
+            lost.append(others[0])
+            balance -= weight
+    return lost, balance < 0
 
 
 def _through_a_router(end: End, other: End) -> bool:

@@ -39,11 +39,11 @@ def mtu(cluster: Cluster) -> Said:
             if nic.kind == "RoCE":
                 yield Blind(nic.member, "a fabric interface's MTU could not be read", LOOK_AGAIN)
             continue
-        if own <= SMALL_MTU and len(votes.counts) == 1:
-            yield _mtu_fault(nic, "The RDMA MTU is small, which costs bandwidth", votes, largest)
-        elif own < max(votes.counts) or votes.winner is None:
+        if votes.is_odd(own):
             summary = "The RDMA MTU differs across the fabric, so transfers fail or fall to the smaller"
             yield _mtu_fault(nic, summary, votes, largest)
+        elif own <= SMALL_MTU:
+            yield _mtu_fault(nic, "The RDMA MTU is small, which costs bandwidth", votes, largest)
 
 
 @cluster_check("net.shared-subnet", "warning", "node", "network")

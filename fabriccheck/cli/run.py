@@ -63,11 +63,13 @@ def run(
     """
     from fabriccheck.audit.auditor import audit
     from fabriccheck.audit.result import Policy
-    from fabriccheck.checks.catalog import require_known
+    from fabriccheck.checks.catalog import matches, require_known
     from fabriccheck.cli.sources import get_snapshot
 
     require_known(require or (), "--require")
     require_outputs(sources, output, save)
+    if active and matches("active.unreachable", sources.skipped):
+        raise InputError("--skip leaves out active.unreachable, which is what --active measures. Give one of the two.")
     snapshot = get_snapshot(sources, _active_test(active, exhaustive, bandwidth))
     if anonymize:
         from fabriccheck.facts.anonymize import anonymized

@@ -119,3 +119,23 @@ def test_a_gpu_whose_ids_are_unreadable_is_not_missing():
     report = audit(on_nodes(snapshot_of(cluster(3, rails=4)), nameless, ["gpu01"]), WITHOUT_VERBS)
     assert raised(report) == {}
     assert "gpu.missing" in {entry.check for entry in report.unchecked}
+
+
+def test_a_node_without_a_route_to_one_leaf_is_blamed_and_the_leaf_is_not():
+    def only_to_its_own_leaf(facts):
+        routes = [replace(r, to="10.2.0.0/16") if r.to == "0.0.0.0/0" and r.table != 254 else r for r in facts.routes]
+        return replace(facts, routes=tuple(routes))
+
+    nodes = cluster(5, rails=2)
+    for rail, nic in enumerate(nodes[4].nics):
+        nic.readdress(f"10.9.{rail}.5/24")
+    report = audit(on_nodes(snapshot_of(nodes), only_to_its_own_leaf, ["gpu02"]), WITHOUT_VERBS)
+    assert raised(report) == {"gid.mismatch": ["gpu02"]}
+
+
+def test_one_large_mtu_among_small_ones_is_the_odd_one():
+    nodes = cluster(3, rails=2)
+    for nic in (nic for node in nodes[1:] for nic in node.nics):
+        nic.mtu = 1500
+    named = {"differs" in finding.summary: finding.nodes for finding in report_of(nodes).findings}
+    assert named == {True: ["gpu01"], False: ["gpu02", "gpu03"]}

@@ -97,6 +97,7 @@ def test_the_bad_nodes_are_listed_for_slurm(tmp_path):
         (["run", "--demo", "-e", "NCCL_IB_TC"], "NAME=VALUE"),
         (["run", "--demo", "--from", "x"], "Give one"),
         (["run", "--demo", "--active"], "real nodes"),
+        (["run", "--active", "--skip", "active.*"], "Give one of the two"),
         (["run", "--demo", "--bandwidth"], "Add --active"),
         (["run", "--demo", "-w", "gpu09"], "gpu09"),
         (["run", "--demo", "--require", "pcie.asc"], "Did you mean pcie.acs"),
