@@ -92,6 +92,8 @@ def running_sshd(folder, *settings, path=PATH):
     """`settings` are lines of sshd_config, and `path` is the sessions' PATH."""
     if not SSHD:
         pytest.skip("needs openssh-server")
+    if Path(pwd.getpwnam(USER).pw_shell).name in ("nologin", "false"):
+        pytest.skip("needs a user who may log in")
     if os.getuid() == 0:
         os.makedirs("/run/sshd", exist_ok=True)  # root's sshd confines its network side there
     server = Sshd(folder)
