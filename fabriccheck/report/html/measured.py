@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from statistics import median_low
 from typing import NamedTuple
 
-from fabriccheck.checks.active import GAPS, SYMPTOMS
+from fabriccheck.checks.active import SYMPTOMS
+from fabriccheck.checks.untested import GAPS
 from fabriccheck.fabric.member import Member
 from fabriccheck.facts.active import Attempt, PortResults
 from fabriccheck.facts.node import Node
