@@ -10,20 +10,21 @@ from fabriccheck.audit.auditor import audit
 from fabriccheck.audit.result import EXIT_CODES, Policy, Report
 from fabriccheck.cli.options import Sources
 from fabriccheck.cli.sources import get_snapshot, was_interrupted
+from fabriccheck.facts.node import OK
 
 
 def answerable_report(sources: Sources) -> Report:
-    """Nodes that gave no facts are named on stderr. If all are such, there is no answer, and the command ends."""
+    """Nodes not read whole are named on stderr. If none gave facts, there is no answer, and the command ends."""
     snapshot = get_snapshot(sources)
     if was_interrupted(sources, snapshot):
         raise KeyboardInterrupt  # half an answer must not start a job
-    if snapshot.note or any(node.facts is None for node in snapshot.nodes):
+    if snapshot.note or any(node.status != OK for node in snapshot.nodes):
         from fabriccheck.report.screen import Screen
-        from fabriccheck.report.terminal import show_silent_nodes
+        from fabriccheck.report.terminal import show_statuses
 
         screen = Screen(sys.stderr)
         screen.paragraph(snapshot.note or "", style="italic")
-        show_silent_nodes(snapshot.nodes, screen)
+        show_statuses(snapshot.nodes, screen)
     if not any(node.facts for node in snapshot.nodes):
         raise Exit(EXIT_CODES["incomplete"])
     return audit(snapshot, Policy(skip=sources.skipped))

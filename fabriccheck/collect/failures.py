@@ -1,9 +1,11 @@
-"""Why a node gave no answer, and what to do about it."""
+"""Why a node gave no answer or only part of one, and what to do about it."""
 
 from __future__ import annotations
 
 import msgspec
 
+from fabriccheck.facts.node import Facts
+from fabriccheck.probe.kernel import HUNG, VANISHED
 from fabriccheck.text import printable, shortened
 
 DETAIL_LIMIT = 300
@@ -32,7 +34,11 @@ REMEDIES = {
     "bad-reply": "Look for a login script or a wrapper that alters the session's input or output.",
     "probe-failed": "Run again with --python naming another interpreter, and report this as a bug in fabriccheck.",
     "interrupted": "Run again.",
+    "device-vanished": "Run again. If it stays, look on the node for a driver reload, a firmware reset or a PCIe "
+    "error (dmesg).",
+    "read-hung": "Run again with a longer --timeout. If it stays, look on the node for a hung driver or mount (dmesg).",
 }
+_PARTIAL = {"device-vanished": VANISHED, "read-hung": HUNG}  # a device that vanishes can make other reads hang
 
 
 class Failure(msgspec.Struct, frozen=True):
@@ -46,6 +52,14 @@ def failure(status: str, detail: str, fix: str | None = None, *, transient: bool
     """`detail` may quote a node, so it is cut short and made harmless."""
     shown = printable(shortened(detail, DETAIL_LIMIT))
     return Failure(status, shown, printable(fix) if fix else REMEDIES[status], transient)
+
+
+def cut_short(facts: Facts) -> Failure | None:
+    """What befell the reading of a node that did answer. Its other facts still hold."""
+    for status, ending in _PARTIAL.items():
+        if gaps := [f"{area}: {reason}" for area, reason in facts.unread if reason.endswith(ending)]:
+            return failure(status, gaps[0] + (f" (and {len(gaps) - 1} more)" if gaps[1:] else ""))
+    return None
 
 
 def out_of_resources(error: Exception) -> Failure:

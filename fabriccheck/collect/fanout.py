@@ -13,7 +13,7 @@ import msgspec
 
 from fabriccheck.collect import bundle
 from fabriccheck.collect.capacity import room_for
-from fabriccheck.collect.failures import Failure, failure
+from fabriccheck.collect.failures import Failure, cut_short, failure
 from fabriccheck.collect.hosts import Host, Inventory
 from fabriccheck.collect.link import Reply
 from fabriccheck.collect.loop import Loop
@@ -24,7 +24,7 @@ from fabriccheck.collect.sessions import Sessions
 from fabriccheck.collect.transport import make_transport
 from fabriccheck.errors import InputError
 from fabriccheck.facts.job import TOP_LEVEL
-from fabriccheck.facts.node import Node
+from fabriccheck.facts.node import Facts, Node
 
 IDLE_SECONDS = 3600  # a probe that is kept open and hears nothing for this long exits
 LONGEST_TIMEOUT = 86400
@@ -77,11 +77,7 @@ class Fleet:
         decoder = FactsDecoder()
 
         def deliver(host: Host, result: Reply | Failure) -> None:
-            facts = result if isinstance(result, Failure) else decoder.decode(result)
-            if isinstance(facts, Failure):
-                nodes[host.name] = Node(host.name, facts.status, facts.detail, facts.fix, host.groups)
-            else:
-                nodes[host.name] = Node(host.name, groups=host.groups, facts=facts)
+            nodes[host.name] = _node(host, result if isinstance(result, Failure) else decoder.decode(result))
             if progress:
                 progress(nodes[host.name])
 
@@ -167,6 +163,13 @@ class Fleet:
         finally:
             for number in ours:
                 signal.signal(number, _UNCLAIMED[number])
+
+
+def _node(host: Host, outcome: Facts | Failure) -> Node:
+    facts, trouble = (None, outcome) if isinstance(outcome, Failure) else (outcome, cut_short(outcome))
+    if trouble is None:
+        return Node(host.name, groups=host.groups, facts=facts)
+    return Node(host.name, trouble.status, trouble.detail, trouble.fix, host.groups, facts)
 
 
 def _check(options: CollectOptions) -> None:

@@ -39,7 +39,7 @@ class EarlierCounters(Record, frozen=True):
 
 class Node(Record, frozen=True):
     name: str
-    status: str = OK  # else why there are no facts: unreachable, timeout, ...
+    status: str = OK  # else why there are no facts, or only some: unreachable, read-hung, ...
     detail: str | None = None
     fix: str | None = None
     groups: tuple[str, ...] = ()  # the inventory groups that list it; "" is the inventory's top level

@@ -9,6 +9,10 @@ if TYPE_CHECKING:
     Record = dict[str, Any]
     Report = Callable[[Record], None]
 
+# The controller gives a node its status by these endings of a reason.
+HUNG = "a read did not return in time"
+VANISHED = "vanished while it was read"
+
 
 def read(path: "str | bytes", size: int = 4096, flags: int = 0) -> "bytes | None":
     try:

@@ -2,7 +2,7 @@
 
 import os
 
-from .kernel import known, number, quantity, read, target, text
+from .kernel import VANISHED, known, number, quantity, read, target, text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def read_function(report: "Report", root: str, function: "Record") -> "Record":
         acs=read_acs(folder + "config") if bridge else None,
     )
     if not os.path.exists(folder):
-        raise OSError(0, "the function vanished while it was read")
+        raise OSError(0, "the function " + VANISHED)
     if not is_gpu(function):
         return found
     report(found)

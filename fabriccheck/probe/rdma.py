@@ -4,7 +4,7 @@ import errno
 import os
 from _socket import AF_INET, AF_INET6, inet_ntop, inet_pton
 
-from .kernel import integer, known, names, number, numbered, quantity, read, target, text, unicode
+from .kernel import VANISHED, integer, known, names, number, numbered, quantity, read, target, text, unicode
 from .pci import is_address
 
 TYPE_CHECKING = False
@@ -77,7 +77,7 @@ def read_device(report: "Report", root: str, folder: str, driver: str) -> "tuple
     except FileNotFoundError:
         vanished = True
     if vanished:  # what was read of it meanwhile may have holes that would pass for faults
-        raise OSError(errno.ENODEV, "the device vanished while it was read")
+        raise OSError(errno.ENODEV, "the device " + VANISHED)
     if not ports:
         raise OSError(errno.ENOENT, "its ports are unreadable")
     below = {}

@@ -9,7 +9,7 @@ import os
 import select
 import time
 
-from .kernel import names
+from .kernel import HUNG, names
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ class Pool:
                 self.receive(pipe)
                 heard = time.monotonic()
             if left <= 0 and not ready:
-                return "a read did not return in time" if self.buffers or self.waiting() else "the reader crashed"
+                return HUNG if self.buffers or self.waiting() else "the reader crashed"
             if not ready:
                 self.hire(len(self.buffers))
         return ""

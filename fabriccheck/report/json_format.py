@@ -9,6 +9,7 @@ import msgspec
 
 from fabriccheck import __version__
 from fabriccheck.audit.result import Report
+from fabriccheck.facts.node import OK, Node
 
 SCHEMA_VERSION = 1
 
@@ -23,15 +24,16 @@ def report_document(report: Report) -> dict[str, Any]:
         "collected_at": snapshot.collected_at,
         **({"note": snapshot.note} if snapshot.note else {}),
         "verdict": report.verdict,
-        "nodes": {
-            node.name: {"status": node.status} | ({} if node.facts else {"detail": node.detail, "fix": node.fix})
-            for node in snapshot.nodes
-        },
+        "nodes": {node.name: _status(node) for node in snapshot.nodes},
         "findings": report.findings,
         "waived": report.waived,
         "unchecked": report.unchecked,
         "settings": report.settings,
     }
+
+
+def _status(node: Node) -> dict[str, str | None]:
+    return {"status": OK} if node.status == OK else {"status": node.status, "detail": node.detail, "fix": node.fix}
 
 
 def as_json(document: object) -> str:

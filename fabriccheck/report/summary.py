@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from fabriccheck.audit.auditor import NO_RDMA
 from fabriccheck.audit.result import Report
 from fabriccheck.checks.findings import Unchecked
-from fabriccheck.facts.node import Node
+from fabriccheck.facts.node import OK, Node
 from fabriccheck.text import counted, listed
 
 SUBJECTS = {"pcie.acs": "ACS", "pcie.iommu": "IOMMU", "qos.lossless": "QoS", "qos.mismatch": "QoS"}
@@ -30,6 +30,8 @@ def headline(report: Report) -> str:
         parts.append(f"{len(report.waived)} waived")
     if silent:
         parts.append(f"{silent:,} of {counted(len(nodes), 'node')} gave no facts")
+    if partial := sum(node.facts is not None and node.status != OK for node in nodes):
+        parts.append(f"{counted(partial, 'node')} read only in part")
     if has_no_rdma(report):
         parts.append("no RDMA devices found, so nothing was checked")
     if subjects:
@@ -71,9 +73,9 @@ def by_reason(unchecked: list[Unchecked]) -> list[tuple[list[str], Unchecked]]:
     return list(groups.values())
 
 
-def silent_by_status(nodes: Sequence[Node]) -> dict[str, list[Node]]:
+def troubled_by_status(nodes: Sequence[Node]) -> dict[str, list[Node]]:
     groups: dict[str, list[Node]] = {}
     for node in nodes:
-        if node.facts is None:
+        if node.status != OK:
             groups.setdefault(node.status, []).append(node)
     return groups

@@ -12,7 +12,7 @@ from fabriccheck.checks.findings import Finding
 from fabriccheck.facts.node import Node
 from fabriccheck.report.screen import STYLES, Screen, node_list
 from fabriccheck.report.shell import alike_nodes, export
-from fabriccheck.report.summary import by_reason, has_no_rdma, headline, scope, silent_by_status
+from fabriccheck.report.summary import by_reason, has_no_rdma, headline, scope, troubled_by_status
 from fabriccheck.text import counted, listed
 
 MOST_FINDINGS = 20
@@ -27,7 +27,7 @@ def show_report(report: Report, screen: Screen) -> None:
     screen.line((report.verdict.upper(), STYLES[report.verdict]), f": {headline(report)}")
     for line in scope(report)[:MOST_ENTRIES]:
         screen.paragraph(line, style="dim")
-    show_silent_nodes(report.snapshot.nodes, screen)
+    show_statuses(report.snapshot.nodes, screen)
     for finding in report.findings[:MOST_FINDINGS]:
         show_finding(finding, screen)
     if rest := report.findings[MOST_FINDINGS:]:
@@ -58,15 +58,17 @@ def show_finding(finding: Finding, screen: Screen) -> None:
         screen.line("    ", (line, "cyan"))
 
 
-def show_silent_nodes(nodes: Sequence[Node], screen: Screen) -> None:
-    for status, silent in silent_by_status(nodes).items():
+def show_statuses(nodes: Sequence[Node], screen: Screen) -> None:
+    for status, alike in troubled_by_status(nodes).items():
+        first = alike[0]
+        label = "PARTIAL FACTS" if first.facts else "NO FACTS"
         screen.line()
-        screen.line(("NO FACTS", STYLES["incomplete"]), f" from {node_list([node.name for node in silent])}: {status}")
-        example = f"{silent[0].name}: " if len(silent) > 1 else ""
-        if silent[0].detail:
-            screen.paragraph(f"{example}{silent[0].detail}", "  - ", style="dim")
-        if silent[0].fix:
-            screen.paragraph(f"Fix: {silent[0].fix}", "  ", "    ")
+        screen.line((label, STYLES["incomplete"]), f" from {node_list([node.name for node in alike])}: {status}")
+        example = f"{first.name}: " if len(alike) > 1 else ""
+        if first.detail:
+            screen.paragraph(f"{example}{first.detail}", "  - ", style="dim")
+        if first.fix:
+            screen.paragraph(f"Fix: {first.fix}", "  ", "    ")
 
 
 def _show_waived(report: Report, screen: Screen) -> None:

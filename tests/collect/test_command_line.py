@@ -86,9 +86,18 @@ def test_a_hung_read_and_a_vanished_device_are_told_apart_with_a_remedy():
     with fleet.started(machines.cluster(3, rails=2)) as nodes:
         hang = "f=gpu02/sys/class/infiniband/mlx5_0/fw_ver; rm $f; mkfifo $f"
         nodes.run(f"{hang}; rm -r $(readlink -f gpu03/sys/class/infiniband/mlx5_1)", check=True)
-        done = nodes.run("fabriccheck run -i hosts.yaml --skip 'verbs.*' --timeout 10 --format json -o report.json")
+        options = "--skip 'verbs.*' --timeout 10 --save saved.jsonl --format json -o report.json"
+        done = nodes.run(f"fabriccheck run -i hosts.yaml {options}")
         report = json.loads(nodes.outside("report.json").read_text())
+        assert json.loads(nodes.run("fabriccheck run --from saved.jsonl --format json").stdout) == report
+        assert "PARTIAL FACTS from gpu02" in nodes.run("fabriccheck env --from saved.jsonl").stderr
     assert done.returncode == 0
+    assert [node["status"] for node in report["nodes"].values()] == ["ok", "read-hung", "device-vanished"]
+    assert "2 nodes read only in part" in done.stdout
+    for name in reasons:
+        node = report["nodes"][name]
+        told = f"PARTIAL FACTS from {name}: {node['status']} - {node['detail']} Fix: {node['fix']}"
+        assert told in " ".join(done.stdout.split())
     for name, reason in reasons.items():
         entry = next(entry for entry in report["unchecked"] if entry["reason"] == reason)
         assert entry["nodes"] == [name] and "kernel log" in entry["fix"]

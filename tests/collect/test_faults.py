@@ -146,14 +146,15 @@ def tree(tmp_path):
     return device
 
 
-def assert_only_the_first_device_is_lost(node):
-    assert node.status == "ok"
+def assert_only_the_first_device_is_lost(node, status):
+    assert node.status == status
+    assert "mlx5_0" in node.detail and "dmesg" in node.fix
     assert "device mlx5_0" in dict(node.facts.unread)
     assert next(device for device in node.facts.devices if device.name == "mlx5_1").ports[0].gids
 
 
 def test_a_sysfs_read_that_hangs_costs_one_device(sshd, tmp_path, tree):
-    assert_only_the_first_device_is_lost(survey([sshd.host()], {"root": str(tmp_path)}, timeout=5)[0])
+    assert_only_the_first_device_is_lost(survey([sshd.host()], {"root": str(tmp_path)}, timeout=5)[0], "read-hung")
 
 
 def test_a_device_that_vanishes_in_mid_read_costs_one_device(sshd, tmp_path, tree):
@@ -162,4 +163,4 @@ def test_a_device_that_vanishes_in_mid_read_costs_one_device(sshd, tmp_path, tre
             shutil.rmtree(tree)
 
     threading.Thread(target=unplug, daemon=True).start()
-    assert_only_the_first_device_is_lost(survey([sshd.host()], {"root": str(tmp_path)})[0])
+    assert_only_the_first_device_is_lost(survey([sshd.host()], {"root": str(tmp_path)})[0], "device-vanished")

@@ -7,12 +7,13 @@ import random
 import msgspec
 import pytest
 
-from fabriccheck.collect.failures import REMEDIES, Failure
+from fabriccheck.collect.failures import REMEDIES, Failure, cut_short
 from fabriccheck.collect.hosts import Host
 from fabriccheck.collect.link import Link, Reply
 from fabriccheck.collect.replies import FactsDecoder
 from fabriccheck.facts.node import Facts
 from fabriccheck.probe import serve
+from fabriccheck.probe.kernel import HUNG, VANISHED
 from tests.collect.support import survey
 from tests.support.machines import server
 from tests.support.sysfs import write_node
@@ -145,3 +146,17 @@ def test_fuzzed_bytes(text, tmp_path):
         for event in events:
             if isinstance(event, Reply | Failure):
                 assert_harmless(event if isinstance(event, Failure) else FactsDecoder().decode(event))
+
+
+@pytest.mark.parametrize(
+    ("unread", "status", "detail"),
+    [
+        ([("acs", "PCI config space beyond 64 bytes needs root with CAP_SYS_ADMIN")], None, None),
+        ([("verbs", HUNG)], "read-hung", f"verbs: {HUNG}"),
+        ([("counters", f"mlx5_0: {HUNG}"), ("files", HUNG)], "read-hung", f"counters: mlx5_0: {HUNG} (and 1 more)"),
+        ([("files", HUNG), ("pci", f"\x1b: it {VANISHED}")], "device-vanished", f"pci: \\x1b: it {VANISHED}"),
+    ],
+)
+def test_only_a_hang_or_a_vanished_part_gives_a_node_that_answered_a_status(unread, status, detail):
+    trouble = cut_short(Facts(unread=tuple(unread)))
+    assert (trouble and trouble.status, trouble and trouble.detail) == (status, detail)

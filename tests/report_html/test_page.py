@@ -1,6 +1,7 @@
 """The page in headless Chromium."""
 
 import pytest
+from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from fabriccheck.audit.auditor import audit
@@ -11,7 +12,7 @@ from fabriccheck.report.html.page import render_html
 from fabriccheck.text import printable
 from tests.report_html import reports
 from tests.support import layouts
-from tests.support.clusters import report_of
+from tests.support.clusters import WITHOUT_VERBS, report_of, snapshot_of
 from tests.support.machines import cluster
 
 expect.set_options(timeout=30_000)
@@ -110,6 +111,23 @@ def test_search_finds_nodes_inside_ranges_addresses_and_findings(visit):
         page.fill("#search", query)
         assert (map_names(page), shown_checks(page)) == (nodes, checks)
     expect(page.locator("#found")).to_have_text("0 findings, 0 nodes")
+
+
+def test_a_node_read_only_in_part_keeps_its_ports_and_shows_its_status(visit):
+    snapshot = snapshot_of(cluster(3, rails=2))
+    snapshot.nodes[1:] = [replace(node, status="read-hung", detail="verbs: stuck") for node in snapshot.nodes[1:]]
+    page = visit(audit(snapshot, WITHOUT_VERBS))
+    assert words(page.locator(".finding .severity")) == ["PARTIAL FACTS"]
+    for query, nodes, cards in [
+        ("read-hung", ["gpu02", "gpu03"], ["read-hung"]),
+        ("gpu01", ["gpu01"], []),
+        ("gpu03", ["gpu03"], ["read-hung"]),
+    ]:
+        page.fill("#search", query)
+        assert (map_names(page), shown_checks(page)) == (nodes, cards)
+    assert words(page.locator("#map-table tbody tr")) == ["? gpu03 ✓ ✓"]
+    page.locator("#map-table tbody th button").click()
+    expect(page.locator("#detail")).to_contain_text("Partial facts: read-hung")
 
 
 def test_a_finding_can_be_singled_out_on_the_map(visit):

@@ -10,7 +10,7 @@ from fabriccheck.audit.result import JobView, Report
 from fabriccheck.checks.findings import Finding
 from fabriccheck.fabric.member import Member, Nic
 from fabriccheck.fabric.rails import rail_of
-from fabriccheck.facts.node import Node
+from fabriccheck.facts.node import OK, Node
 from fabriccheck.report.html.measured import port_results
 from fabriccheck.report.html.pool import Pool, visible
 from fabriccheck.report.html.trees import Trees
@@ -26,11 +26,13 @@ def map_data(report: Report) -> dict[str, Any]:
     pool = Pool()
     rows = _Rows(report, pool)
     silent = [node for node in report.snapshot.nodes if node.facts is None]
+    partial = [node for node in report.snapshot.nodes if node.facts and node.status != OK]
     return {
         "findings": [_finding(f, f.severity) for f in report.findings] + [_finding(f, "waived") for f in report.waived],
         "rails": _rails([nic for job in report.jobs for nic in job.cluster.fabric_nics()]),
         "nodes": [row for job in report.jobs for likes in job.cluster.likes for row in rows.of_likes(job, likes)],
         "silent": [[printable(node.name), pool.add([node.status, node.detail, node.fix])] for node in silent],
+        "partial": [[printable(node.name), printable(node.status)] for node in partial],
         "pool": pool.items,
     }
 

@@ -22,7 +22,7 @@ from fabriccheck.report.html.measured import outcomes, rate_spread
 from fabriccheck.report.html.nodemap import map_data
 from fabriccheck.report.shell import alike_nodes, as_script, export
 from fabriccheck.report.standing import standings
-from fabriccheck.report.summary import by_reason, headline, scope, silent_by_status
+from fabriccheck.report.summary import by_reason, headline, scope, troubled_by_status
 from fabriccheck.report.terminal import WHO
 from fabriccheck.text import counted, folded, listed, printable
 
@@ -57,7 +57,7 @@ def render_html(report: Report) -> str:
         headline=headline(report),
         scope=scope(report),
         standings=Counter(standings(report).values()),
-        silent=list(silent_by_status(report.snapshot.nodes).values()),
+        troubled=list(troubled_by_status(report.snapshot.nodes).values()),
         unchecked=by_reason(report.unchecked),
         setting_blocks=_setting_blocks(report.settings),
         setting_script=as_script(report.settings, report.snapshot.nodes).splitlines(),

@@ -24,11 +24,12 @@ const symbol = (state) => element("span", { class: `symbol ${state}`, "aria-hidd
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const worst = (states) => WORST_FIRST.find((state) => states.includes(state));
 const stateOfMark = (mark) => data.findings[mark.finding].state;
+const partlyRead = new Map(data.partial);
 
 function unpackNode([name, shape, marks, tree, unchecked, addresses, measured]) {
   const { group, about, ports, rails } = pooled(shape);
   return {
-    name, group, about, rails, tree, addresses, measured,
+    name, group, about, rails, tree, addresses, measured, partial: partlyRead.get(name),
     ports: ports.map(pooled), marks: pooled(marks), unchecked: pooled(unchecked),
     state: worst([...pooled(marks).map(stateOfMark), "ok"]),
   };
@@ -50,7 +51,7 @@ const nodes = [...data.nodes.map(unpackNode), ...data.silent.map(unpackSilentNod
 // What a search finds a node by, other than its findings.
 function identityOf(node) {
   node.identity ??= [
-    node.name, node.group, node.status, node.about[0], ...node.addresses.flat(),
+    node.name, node.group, node.status, node.partial, node.about[0], ...node.addresses.flat(),
     ...node.ports.flatMap((port) => [port.id, ...Object.values(port.facts)]),
   ].join("\n").toLowerCase();
   return node.identity;

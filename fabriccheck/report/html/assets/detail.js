@@ -22,6 +22,7 @@ function nodeDetail(node) {
     element("h3", {}, node.name),
     element("p", { class: "quiet" }, about),
     findingLinks(node.marks, places),
+    node.partial && element("p", {}, symbol("unknown"), ` Partial facts: ${node.partial}`),
     node.unchecked.length > 0 && element("p", {}, symbol("unknown"), ` Not checked: ${node.unchecked.join(", ")}`),
     treeButton(node),
   ];

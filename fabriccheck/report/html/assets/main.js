@@ -16,7 +16,9 @@ function search() {
   for (const { card, text } of cards) {
     const rest = words.filter((word) => !text.includes(word));
     const concerns = (node) =>
-      node.status ? node.status === card.dataset.status : node.marks.some((mark) => `${mark.finding}` === card.dataset.finding);
+      card.dataset.status
+        ? (node.status ?? node.partial) === card.dataset.status
+        : node.marks.some((mark) => `${mark.finding}` === card.dataset.finding);
     card.hidden = rest.length > 0 && !nodes.some((node) => concerns(node) && rest.every((word) => own(node, word)));
   }
   const visible = cards.filter(({ card }) => !card.hidden).length;

@@ -60,7 +60,7 @@ function addRows() {
 
 function row(node) {
   const marks = marksShown(node);
-  const state = worst([...marks.map(stateOfMark), node.status || node.unchecked.length ? "unknown" : "ok"]);
+  const state = worst([...marks.map(stateOfMark), node.status || node.partial || node.unchecked.length ? "unknown" : "ok"]);
   const name = element("span", {}, node.name, node.group && element("small", {}, ` ${node.group}`));
   const title = element("th", { scope: "row" }, cell(node, null, "name", STATE_WORDS[state], symbol(state), name));
   const width = data.rails.length + otherColumns;
