@@ -22,15 +22,10 @@ def midway(lab, nodes):
     """A run that is held up by node 2, with queue pairs open there."""
     lab.on(2, f"{HIDE_PYVERBS}\n{HANG}")
     words = ("run", "--active", "--format", "json", "--nccl-version", NEW_NCCL, "-e", "NCCL_CROSS_NIC=0")
-    with running(lab.command(*words, nodes=nodes), stdout=subprocess.PIPE, preexec_fn=_hear_ctrl_c) as run:
+    with running(lab.command(*words, nodes=nodes), stdout=subprocess.PIPE) as run:
         lab.on(2, "until rdma resource show qp | grep -qw RC; do sleep 0.5; done")
         yield run
     wait_for(lambda: not any(lab.on_all(LEFTOVERS, nodes)), "the nodes to be clean", 30)
-
-
-def _hear_ctrl_c():
-    """A job in the background inherits an ignored SIGINT."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def test_ctrl_c_gives_an_incomplete_report_that_blames_nobody(lab):
