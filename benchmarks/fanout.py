@@ -6,7 +6,7 @@ One real sshd stands for every host, on as many loopback addresses, inside the n
 node's Python renumbers the addresses in each reply, so that the checks see a healthy cluster of distinct nodes.
 All contenders have 64 hosts in flight, ed25519 keys and curve25519. The peers have it easier: their copy of the probe
 is on the node already, and they check nothing. CPU time is the controller's with its children, start-up included.
-The contenders take turns, and each figure is a median.
+Each round starts with another contender, and each figure is the median of the rounds.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import deque
 from pathlib import Path
 
 from fabriccheck.collect import bundle
@@ -131,7 +132,11 @@ def race(work: Path, hosts: int, rounds: int) -> dict[str, dict[str, float]]:
     for words in prepare(work, 1).values():  # compile everyone's modules, as installing them would
         timed(words, 1, work / "out")
     contenders = prepare(work, hosts)
-    laps = [{name: timed(words, hosts, work / "out") for name, words in contenders.items()} for _ in range(rounds)]
+    order = deque(contenders)
+    laps = []
+    for _ in range(rounds):
+        laps.append({name: timed(contenders[name], hosts, work / "out") for name in order})
+        order.rotate()
 
     def figures(lap: dict[str, tuple[float, float]], name: str) -> dict[str, float]:
         wall, cpu = lap[name]
@@ -148,7 +153,7 @@ def race(work: Path, hosts: int, rounds: int) -> dict[str, dict[str, float]]:
     }
 
 
-def measure(hosts: int = 512, rounds: int = 1) -> dict[str, dict[str, float]]:
+def measure(hosts: int = 512, rounds: int = 4) -> dict[str, dict[str, float]]:
     """By contender: cpu_ms_per_host, wall_s, cpu_ratio to clush, and wall_ratio to the faster of clush and pdsh."""
     with fleet.started([template_node()]) as nodes:
         cache = {"PYTHONPYCACHEPREFIX": f"{nodes.work}/pyc", "PYTHONDONTWRITEBYTECODE": ""}
