@@ -3,7 +3,6 @@
 import os
 import sys
 
-import psutil
 import pytest
 from msgspec.structs import replace
 
@@ -16,9 +15,9 @@ from fabriccheck.collect.fanout import Fleet
 from fabriccheck.collect.hosts import Host, Inventory
 from fabriccheck.collect.options import CollectOptions
 from tests.active.simulation import roce
-from tests.lab.guests import wait_for
 from tests.probe.nodes import python36
 from tests.support.clusters import WITHOUT_VERBS
+from tests.support.waiting import is_running, wait_until
 
 HANDSHAKE = f"""#!{sys.executable} -S
 import os, socket, sys
@@ -53,17 +52,10 @@ def outcome_of(tmp_path, monkeypatch):
         with Fleet(Inventory([Host("gpu01"), Host("gpu02")]), options) as fleet:
             (outcome,) = Exchange(fleet).follow(plan())
             pids = program.with_suffix(".pids").read_text().split()
-            wait_for(lambda: not any(map(alive, pids)), "the programs to end")
+            wait_until(lambda: not any(map(is_running, pids)))
         return outcome
 
     return run
-
-
-def alive(pid):
-    try:
-        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_the_rate_comes_from_the_message_count(outcome_of):

@@ -11,10 +11,11 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from tests.support.waiting import wait_until
 
 HERE = Path(__file__).parent
 NODES = (1, 2, 3)
@@ -165,13 +166,6 @@ def running(command, **how):
             process.kill()
 
 
-def wait_for(condition, what, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.2)
-
-
 @contextmanager
 def started(folder):
     files = image()
@@ -197,7 +191,7 @@ def started(folder):
             stack.enter_context(running(lab.boot_command(node, accel)))
         for node in NODES:
             greet = lab.ssh(node, "true")
-            wait_for(lambda: subprocess.run(greet, capture_output=True).returncode == 0, f"node{node}", 240)  # noqa: B023
+            wait_until(lambda: subprocess.run(greet, capture_output=True).returncode == 0, 240)  # noqa: B023
             stack.enter_context(running(lab.ssh(node, "", "-NM")))
         lab.on_all(FIRST_BOOT)
         yield lab

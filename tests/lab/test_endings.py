@@ -5,8 +5,9 @@ import signal
 import subprocess
 from contextlib import contextmanager
 
-from tests.lab.guests import running, wait_for
+from tests.lab.guests import running
 from tests.lab.runs import HIDE_PYVERBS, IN_THE_LAB, LEFTOVERS, NEW_NCCL, places, unchecked
+from tests.support.waiting import wait_until
 
 pytestmark = IN_THE_LAB
 
@@ -25,7 +26,7 @@ def midway(lab, nodes):
     with running(lab.command(*words, nodes=nodes), stdout=subprocess.PIPE) as run:
         lab.on(2, "until rdma resource show qp | grep -qw RC; do sleep 0.5; done")
         yield run
-    wait_for(lambda: not any(lab.on_all(LEFTOVERS, nodes)), "the nodes to be clean", 30)
+    wait_until(lambda: not any(lab.on_all(LEFTOVERS, nodes)), 30)
 
 
 def test_ctrl_c_gives_an_incomplete_report_that_blames_nobody(lab):

@@ -3,7 +3,6 @@
 import os
 from dataclasses import replace
 
-import psutil
 import pytest
 
 from fabriccheck.facts.network import Qos
@@ -12,6 +11,7 @@ from tests.probe.messages import attribute, dcb
 from tests.probe.nodes import SMALL_CX7, hang, look_apart, needs_root, port_folder, small_server, write, written
 from tests.support.machines import POLLARA, THOR2
 from tests.support.sysfs import put
+from tests.support.waiting import is_running
 
 NETDEV = "enp20s0np0"
 EVERY = tuple(range(8))
@@ -115,8 +115,7 @@ def test_a_tool_that_hangs_is_ended_with_its_children(tmp_path):
     links, unread = links_of(tmp_path, seconds=4)
     assert links[NETDEV] is None and {area for area, _ in unread} == {"qos"}
     assert any("in time" in reason for _, reason in unread)
-    pid = int((tmp_path / "pid").read_text())
-    assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    assert not is_running((tmp_path / "pid").read_text())
 
 
 @needs_root
