@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
 from fabriccheck.audit.result import JobView
 from fabriccheck.fabric.member import Nic
 from fabriccheck.facts.rdma import Gid
@@ -11,7 +14,25 @@ from fabriccheck.topology.addresses import is_routable, number
 ROLES = {"fabric": "fabric", "side": "storage or front end", "management": "NVSwitch management", "unused": "unused"}
 
 
-def picked_by(job: JobView, nic: Nic) -> dict[int, str]:
+class GidRow(NamedTuple):
+    slot: int
+    gid: Gid | None  # NCCL may pick an empty slot
+    pick: Literal["good", "bad", "better"] | None  # "better": not picked, but the one to pick
+    releases: str | None
+
+
+def gid_rows(job: JobView, nic: Nic) -> Iterator[GidRow]:
+    picks = _picked_by(job, nic)
+    table = {gid.index: gid for gid in nic.port.gids or ()}
+    for index in sorted({*table, *picks}):
+        gid = table.get(index)
+        if index in picks:
+            yield GidRow(index, gid, "good" if _is_good_pick(gid) else "bad", picks[index])
+        else:
+            yield GidRow(index, gid, "better" if picks and nic.target and nic.target.gid == gid else None, None)
+
+
+def _picked_by(job: JobView, nic: Nic) -> dict[int, str]:
     """GID index -> the releases that pick it; "" where all of those judged do."""
     every = [release for scene in job.scenes for release in scene.releases]
     picks: dict[int, list[Release]] = {}
@@ -22,5 +43,5 @@ def picked_by(job: JobView, nic: Nic) -> dict[int, str]:
     return {index: label(some, every) for index, some in picks.items()}
 
 
-def is_good_pick(gid: Gid | None) -> bool:
+def _is_good_pick(gid: Gid | None) -> bool:
     return gid is not None and is_routable(number(gid.address)) and gid.version != 1

@@ -9,7 +9,7 @@ from fabriccheck.fabric.matrix import Pairing, pairings
 from fabriccheck.fabric.member import Member, Nic
 from fabriccheck.fabric.rails import rail_of
 from fabriccheck.facts.vendors import model_name
-from fabriccheck.report.ports import ROLES, is_good_pick, picked_by
+from fabriccheck.report.ports import ROLES, gid_rows
 from fabriccheck.report.screen import Part, Screen, node_list
 from fabriccheck.text import counted, listed
 
@@ -79,17 +79,12 @@ def _heading(screen: Screen, member: Member, names: list[str], job: JobView) -> 
 
 def _gid_rows(job: JobView, member: Member) -> Iterator[list[Part]]:
     for nic in member.nics:
-        picks = picked_by(job, nic)
-        table = {gid.index: gid for gid in nic.port.gids or ()}
         role = ROLES[nic.role] if nic.active or nic.role == "unused" else f"{ROLES[nic.role]}, down"
         lead: list[Part] = [nic.id, role]
-        for index in sorted({*table, *picks}):
-            gid = table.get(index)
-            mark: Part = ""
-            if index in picks:
-                mark = (f"<- picks {picks[index]}".strip(), "green" if is_good_pick(gid) else "bold red")
-            elif nic.target and nic.target.gid == gid and picks:
-                mark = "should pick"
+        for index, gid, pick, releases in gid_rows(job, nic):
+            mark: Part = "should pick" if pick == "better" else ""
+            if releases is not None:
+                mark = (f"<- picks {releases}".strip(), "green" if pick == "good" else "bold red")
             version = f"v{gid.version}" if gid and gid.version and nic.kind == "RoCE" else ""
             yield [*lead, str(index), gid.address if gid else "(empty)", version, (gid and gid.netdev) or "", mark]
             lead = ["", ""]

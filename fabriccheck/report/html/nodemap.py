@@ -14,7 +14,7 @@ from fabriccheck.facts.node import OK, Node
 from fabriccheck.report.html.measured import port_results
 from fabriccheck.report.html.pool import Pool, visible
 from fabriccheck.report.html.trees import Trees
-from fabriccheck.report.ports import ROLES, is_good_pick, picked_by
+from fabriccheck.report.ports import ROLES, gid_rows
 from fabriccheck.text import printable
 from fabriccheck.topology.addresses import number
 
@@ -132,19 +132,17 @@ def _port(job: JobView, nic: Nic) -> dict[str, object]:
 
 
 def _gid_rows(job: JobView, nic: Nic) -> list[dict[str, object]]:
-    """Without the addresses, which each node brings. A pick may be of an empty slot."""
-    picks = picked_by(job, nic)
-    table = {gid.index: (place, gid) for place, gid in enumerate(nic.port.gids or ())}
+    """Without the addresses, which each node brings."""
+    places = {gid.index: place for place, gid in enumerate(nic.port.gids or ())}
     rows: list[dict[str, object]] = []
-    for index in sorted({*table, *picks}):
-        place, gid = table.get(index, (None, None))
-        row: dict[str, object] = {"index": index, "place": place}
+    for index, gid, pick, releases in gid_rows(job, nic):
+        row: dict[str, object] = {"index": index, "place": places.get(index)}
         if gid and nic.kind == "RoCE":
             row |= {"version": gid.version, "netdev": gid.netdev}
-        if index in picks:
-            row |= {"pick": "good" if is_good_pick(gid) else "bad", "releases": picks[index]}
-        elif picks and nic.target and nic.target.gid == gid:
-            row["pick"] = "better"
+        if pick:
+            row["pick"] = pick
+        if releases is not None:
+            row["releases"] = releases
         rows.append(row)
     return rows
 
