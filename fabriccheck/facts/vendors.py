@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fabriccheck.facts.machine import PciDevice
+from fabriccheck.probe.pci import are_gpu_ids
 
 NVIDIA, AMD, MELLANOX, BROADCOM_SWITCH = 0x10DE, 0x1002, 0x15B3, 0x1000
 
@@ -40,7 +41,6 @@ CARDS: dict[tuple[int | None, int | None], tuple[str, str]] = {
 DATA_DIRECT_FUNCTION = (MELLANOX, 0x2100)
 DATA_DIRECT_CARDS = {(MELLANOX, 0x1023), (MELLANOX, 0x1025)}
 SWITCH_MANAGEMENT_BOARDS = {"NVD0000000079"}
-GPU_CLASSES = {NVIDIA: (0x0300, 0x0302), AMD: (0x0300, 0x0380, 0x1200)}
 GRACE_GPUS = {0x2342, 0x2348, 0x2941, 0x31C2}  # GH200, GB200, GB300: NVLink-C2C joins them to the CPU
 NVSWITCH_BY_NIC_GPUS = {0x2901, 0x3182}  # B200, B300: their NVSwitches are managed through ConnectX functions
 
@@ -50,7 +50,7 @@ def ids(device: PciDevice) -> tuple[int | None, int | None]:
 
 
 def is_gpu(device: PciDevice) -> bool:
-    return (device.class_code or 0) >> 8 in GPU_CLASSES.get(device.vendor or 0, ())
+    return are_gpu_ids(device.vendor, device.device, device.class_code)
 
 
 def is_bridge(device: PciDevice) -> bool:

@@ -21,9 +21,12 @@ def is_address(name: str) -> bool:
     return len(name) >= 12 and name[-8::3] == "::." and not name.startswith("pci")
 
 
+def are_gpu_ids(vendor: "int | None", device: "int | None", class_code: "int | None") -> bool:
+    return (class_code or 0) >> 8 in GPU_CLASSES.get(vendor or 0, ()) and (vendor, device) != (AMD, AMD_BMC_VGA)
+
+
 def is_gpu(function: "Record") -> bool:
-    ids = function.get("vendor", 0), function.get("device")
-    return function.get("class_code", 0) >> 8 in GPU_CLASSES.get(ids[0], ()) and ids != (AMD, AMD_BMC_VGA)
+    return are_gpu_ids(function.get("vendor"), function.get("device"), function.get("class_code"))
 
 
 def list_functions(folder: str, rdma: "set[str]", unread: "list[tuple[str, str]]") -> "list[Record]":

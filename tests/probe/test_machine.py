@@ -5,6 +5,7 @@ import struct
 
 import pytest
 
+from fabriccheck.facts.vendors import is_gpu
 from fabriccheck.probe.pci import acs_control
 from tests.probe.nodes import function, look, pci_folder, small_server, write, written
 from tests.support.machines import ACS_ON, Pci
@@ -52,6 +53,15 @@ def test_which_functions_are_listed_with_their_bridges(tmp_path, vendor, device,
     node.add(Pci("0000:f1:00.0", vendor, device, class_code, 0, node.root_port(0xF0, 0)))
     addresses = [found.address for found in look(written(tmp_path, node)).pci if found.address > "0000:f"]
     assert addresses == ["0000:f0:01.0", "0000:f1:00.0"] * listed
+
+
+@pytest.mark.parametrize("class_code", [0x030000, 0x030200, 0x038000, 0x120000])
+def test_an_amd_gpu_of_any_class_is_one_to_the_checks_too(tmp_path, class_code):
+    node = amd_server()
+    for gpu in node.gpus:
+        gpu.class_code = class_code
+    found = [device.address for device in look(written(tmp_path, node)).pci if is_gpu(device)]
+    assert found == [gpu.address for gpu in node.gpus]
 
 
 def test_acs_is_unknown_without_privilege(tmp_path):
