@@ -47,7 +47,7 @@ def _rate(nic: Nic) -> float:
     return max((other.port.gbps or 0 for other in nic.member.nics if other.model == nic.model), default=0)
 
 
-def _is_front_end(nic: Nic) -> bool:
+def is_front_end(nic: Nic) -> bool:
     names = {nic.link and nic.link.name, *(endpoint.netdev for endpoint in nic.endpoints)} - {None}
     return nic.member.routing.default_interface() in names
 
@@ -70,7 +70,7 @@ def _best_class(board: Board, live: list[Nic], switches: dict[str, int]) -> list
     def merit(key: tuple[Kind, float]) -> tuple[float, ...]:
         (kind, rate), nics = key, classes[key]
         covered = len({nic.switch for nic in nics} & set(switches)) / max(len(switches), 1)
-        bandwidth = (1 + rate) * sum(1 if _is_front_end(nic) or not nic.in_service else 4 for nic in nics)
+        bandwidth = (1 + rate) * sum(1 if is_front_end(nic) or not nic.in_service else 4 for nic in nics)
         return kind != "unknown", bandwidth * (1 + 7 * covered**2) * (1 if kind == "RoCE" else 2), rate
 
     kind, rate = max(classes, key=merit)
@@ -109,7 +109,7 @@ def _by_switch(board: Board, switches: dict[str, int], best: list[Nic], spares: 
     if gpus > 2 and is_power_of_two(gpus + 1):
         gpus += 1  # 7 GPUs were 8
     lacking = int(share * gpus) - len(chosen)
-    far = [nic for nic in best if nic.switch not in switches and not _is_front_end(nic)]
+    far = [nic for nic in best if nic.switch not in switches and not is_front_end(nic)]
     far = _most_alike(board, [nic for nic in far if nic.model in models or nic.pci is None], chosen, max(lacking, 1))
     return chosen + (far if len(far) <= lacking else [])
 
@@ -158,7 +158,7 @@ def _traits(board: Board, nic: Nic) -> tuple[Hashable, ...]:
         nic.model,
         _rate(nic),
         board.share_in_service(nic.position) > 0.5,
-        _is_front_end(nic),
+        is_front_end(nic),
         nic.device.board,
         first and first.subnet and first.subnet.host_bits,
         first is not None and nic.member.has_router(first),
@@ -170,9 +170,9 @@ def _traits(board: Board, nic: Nic) -> tuple[Hashable, ...]:
 def _in_a_flat_tree(board: Board, best: list[Nic], spares: list[Nic]) -> list[Nic]:
     """With no switch to go by, the count helps: the ports share out evenly among the GPUs."""
     model, most = Counter(nic.model for nic in best).most_common(1)[0]
-    plain = [nic for nic in best if not _is_front_end(nic) and (nic.model == model or 2 * most <= len(best))]
+    plain = [nic for nic in best if not is_front_end(nic) and (nic.model == model or 2 * most <= len(best))]
     chosen = plain if plain and not _shares_out(len(best), board) else best
-    alike = [nic for nic in spares if nic.model == model and nic.kind == chosen[0].kind and not _is_front_end(nic)]
+    alike = [nic for nic in spares if nic.model == model and nic.kind == chosen[0].kind and not is_front_end(nic)]
     if not _shares_out(len(chosen), board):
         for count in range(1, len(alike) + 1):
             if _shares_out(len(chosen) + count, board):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from fabriccheck.fabric.boards import Board
-from fabriccheck.fabric.inference import choose_fabric, fits_address_plan
+from fabriccheck.fabric.inference import choose_fabric, fits_address_plan, is_front_end
 from fabriccheck.fabric.member import Member, Nic, Position, Role
 from fabriccheck.fabric.votes import Votes
 from fabriccheck.facts.vendors import NVSWITCH_BY_NIC_GPUS, SWITCH_MANAGEMENT_BOARDS
@@ -40,10 +40,15 @@ def _best_of(seated: Sequence[Nic]) -> Nic:
 
 
 def _moved(nic: Nic, board: Board) -> bool:
-    """A rail's card in a place where most like nodes have no working one."""
-    alike = nic.pci is None or any((nic.model, nic.kind) == (rail.model, rail.kind) for rail in board.rails)
+    """A rail's card, or its replacement, in a place where most like nodes have no working one."""
+    alike = nic.pci is None or any(_can_replace(nic, rail) for rail in board.rails)
     rare = board.share_in_service(nic.position) <= 0.5
     return alike and rare and nic.in_service and fits_address_plan(nic, board.rails)
+
+
+def _can_replace(nic: Nic, rail: Nic) -> bool:
+    as_fast = bool(nic.port.gbps and rail.port.gbps and nic.port.gbps >= rail.port.gbps)
+    return nic.kind == rail.kind and (nic.model == rail.model or (as_fast and not is_front_end(nic)))
 
 
 def _other_role(nic: Nic) -> Role:

@@ -52,6 +52,30 @@ def rail_lost_beside_a_storage_card():
     return Case(nodes, env={"NCCL_IB_HCA": "^mlx5_8"}, errors={"port.missing": ["gpu02"]})
 
 
+def _with_another_card_for_a_lost_rail(address, gbps):
+    nodes = cluster(card=THOR2)
+    nodes[0].remove("bnxt_re1")
+    fitted = nodes[0].add_side_nic("mlx5_0", "ens9np0", None, CX7, gbps=gbps, side=False)
+    fitted.pci.gen = fitted.pci.max_gen = 5
+    fitted.readdress(address)
+    return nodes
+
+
+def rail_replaced_by_another_model_in_another_slot():
+    nodes = _with_another_card_for_a_lost_rail("10.2.1.1/24", 400)
+    return Case(nodes, warnings={"gpu.affinity": ["gpu01"], "vendor.mixed": None}, settings=False)
+
+
+def rail_lost_on_the_one_node_with_a_full_rate_storage_card():
+    nodes = _with_another_card_for_a_lost_rail("10.50.0.1/24", 400)
+    return Case(nodes, errors={"port.missing": ["gpu01"]}, warnings={"hca.stray": ["gpu01"]}, settings=False)
+
+
+def rail_lost_on_the_one_node_with_a_slow_card_in_the_rails_range():
+    nodes = _with_another_card_for_a_lost_rail("10.2.9.1/24", 100)
+    return Case(nodes, errors={"port.missing": ["gpu01"]}, warnings={"hca.stray": ["gpu01"]}, settings=False)
+
+
 def rail_down_on_a_lone_node():
     nodes = cluster(1, infiniband=True)
     nodes[0].nic("mlx5_3").up = False
