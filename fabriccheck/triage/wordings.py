@@ -31,6 +31,11 @@ _NIC = rf"{_NIC_DRIVER}.*?(?:(?P<dev>[\w.-]+):? (?:NIC |Port: \d+ )?)?$"
 _TRANSPORTS = (r"\w+/\d+(\(\d+\))?/G", r"\w+/\d+(\(\d+\))?(/[^G]|[^/\d(])", r"\w+ ")  # direct, staged, other
 _SURVIVED = r"(?i)warn|caught|catch|retry|recover|avoid|prevent|\bexcept\b|\bif\b"
 _FATAL = r"(?!.*(?i:retrying|skipping|reducing|halving|falling back))"
+_OPEN_SAMPLE = re.compile(
+    r"""(?:prompt|question|instruction|answer|completion|generated.text)s?["']? ?[:=] ?\[?"""
+    r"""(["'])(?:\\.|(?!\1)[^\\])*$""",
+    re.IGNORECASE,
+)
 
 NCCL_ERRORS = [
     Wording(
@@ -280,4 +285,12 @@ def fields_of(wording: Wording, head: str, tail: str) -> dict[str, str] | None:
         if before is None:
             return None
         groups.update(before.groupdict())
+    if _is_in_a_sample(head, tail):
+        return None
     return {name: value for name, value in groups.items() if value is not None}
+
+
+def _is_in_a_sample(head: str, tail: str) -> bool:
+    """A logged prompt or answer may quote any error. A quote that never closes was cut by another rank's line."""
+    opened = _OPEN_SAMPLE.search(head) if '"' in head or "'" in head else None
+    return opened is not None and opened[1] in tail
