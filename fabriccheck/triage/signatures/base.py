@@ -10,7 +10,7 @@ class Signature(NamedTuple):
     """One way in which a program words something."""
 
     kind: str  # what the line shows
-    anchor: str  # literal text, which the scanner looks for
+    anchor: str  # literal text that the scanner seeks; it is slow where the last 8 bytes are common in logs
     sample: str  # a constructed line, which a test runs
     after: str = ""  # a pattern for what follows the anchor; its named groups are the event's fields
     before: str = ""  # a pattern searched in what precedes the anchor, likewise

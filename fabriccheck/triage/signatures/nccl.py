@@ -194,9 +194,9 @@ _USE = [
     ),
     Signature(
         "library_error",
-        "Failed to execute operation ",
+        "Failed to execute operation",
         "NCCL WARN [Proxy Service 0] Failed to execute operation Connect from rank 0, retcode 2",
-        "Connect|Setup",
+        " (?:Connect|Setup)",
     ),
     *phrases("warning", "«NCCL WARN »NET/IB : mlx5_0:1 unknown event type (20)", unless=""),
 ]

@@ -190,7 +190,7 @@ _GLOO = [
 ]
 
 _JAX = [
-    Signature("failure", "NCCL operation ", "NCCL operation ncclGroupEnd() failed: unhandled error", r".*? failed"),
+    Signature("failure", "NCCL operation", "NCCL operation ncclGroupEnd() failed: unhandled error", r" .*? failed"),
     Signature("rendezvous", "Barrier timed out", "Barrier timed out. Barrier_id: PjRT_Client_Connect", ".*Connect"),
     *phrases("rendezvous", "RPC: /xla.coordination.«CoordinationService/RegisterTask»"),
     *phrases("closed", "absl::Status: INTERNAL: «Shutdown barrier has failed».", unless=""),
