@@ -23,7 +23,7 @@ MOST_REPLIES = 20  # that are passed over in search of a server's last count of 
 LONGEST = 600  # bytes of a line that are read on either side of a mark
 MOST_LINES = 5000  # of a stretch that are looked at
 SERIES = 20  # lines of one form with different figures; more than a node's ranks print at their start
-MOST_ERRORS = 100
+MOST_ERRORS = 100  # and as many complaints
 MOST_STRETCHES = 2
 PROSE = 8  # small words in a line
 A_PAGE = 100  # lines, up to which a file may be somebody's report
@@ -101,7 +101,7 @@ def read_ending(file: str, tail: Stretch, earlier: Iterable[Stretch] = ()) -> En
         if event.kind in ("error", "complaint"):
             passed = len(ending.work) >= WENT_ON or (event.line < started and "CCL WARN" in event.text)
             if not passed and not _ended_well_after(ending, event) and not _is_a_sample(ending, event):
-                ending.errors = [event, *ending.errors[: MOST_ERRORS - 1]]
+                _take_error(ending, event)
         elif event.kind == "reading":
             readings = series[re.sub(r"[\d\W]+", "", event.text)]
             readings.add(words)
@@ -123,6 +123,14 @@ def read_ending(file: str, tail: Stretch, earlier: Iterable[Stretch] = ()) -> En
 def counts_in(sign: Event) -> dict[int, int]:
     """How far the job has come, for each total that the line names."""
     return {int(count["total"]): int(count["done"]) for count in re.finditer(COUNT, sign.text.lower())}
+
+
+def _take_error(so_far: Ending, error: Event) -> None:
+    """Every rank may repeat a complaint as it starts. Such a flood must not push out the errors after it."""
+    alike = [index for index, other in enumerate(so_far.errors) if other.kind == error.kind]
+    if len(alike) >= MOST_ERRORS:
+        del so_far.errors[alike[-1]]
+    so_far.errors.insert(0, error)
 
 
 def _take_milestone(so_far: Ending, event: Event) -> None:

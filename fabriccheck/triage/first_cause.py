@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 from fabriccheck.triage.causes import (
     connections,
@@ -16,7 +17,7 @@ from fabriccheck.triage.causes import (
     topics,
 )
 from fabriccheck.triage.diagnosis import DEBUG, KERNEL_LOG, MEASURE, Diagnosis, distinct
-from fabriccheck.triage.events import precedes
+from fabriccheck.triage.events import Event, precedes
 from fabriccheck.triage.joblog import JobLog
 from fabriccheck.triage.symptoms import BREAKS, SAMPLE, WAITS, about, failures, signs_of_work, unknown_errors
 
@@ -80,6 +81,7 @@ _ROOTS: tuple[Cause, ...] = (
 )
 _DEATHS_AND_LOSSES: tuple[Cause, ...] = (
     processes.uncaught_exception,
+    processes.crashed,
     processes.killed,
     processes.cancelled,
     _lost_traffic,
@@ -145,6 +147,8 @@ def judge(log: JobLog) -> tuple[Diagnosis, list[Diagnosis]]:
         first = next(_found(log, _WITHOUT_ERROR), None) or no_error.outcome(log)
     if first.verdict == "not-fabric" and not first.ranks and not first.hosts and not log.of("cancelled", *WAITS):
         first.ranks = processes.root_cause_rank(log, first.evidence[0].file)
+    if processes.is_a_signal(first) and not _peers_failed_after(log, first.evidence[0]):
+        first = _behind_signal(log, first, roots)
     first.hosts = first.hosts or distinct(log.host_of(rank) for rank in first.ranks)
     # Packets to a rank that failed first go unanswered, and its peers raise.
     told = {first.cause, "active.unreachable", "job.peer-exited"}
@@ -170,6 +174,23 @@ def _account(log: JobLog) -> Diagnosis | None:
     return accounts[0] if accounts else None
 
 
+def _peers_failed_after(log: JobLog, death: Event) -> bool:
+    reports = [event for event in log.of("failure", "exception") if event.stack] + about(log, "network", "library")
+    return bool(log.of(*BREAKS, *WAITS)) or any(precedes(death, report) for report in reports)
+
+
+def _behind_signal(log: JobLog, ended: Diagnosis, roots: list[Diagnosis]) -> Diagnosis:
+    """A signal explains why a rank's peers lost it. It does not explain itself: libraries crash on a bad fabric too."""
+    for found in chain(roots, _found(log, _ACCOUNTS)):
+        if found.verdict == "not-fabric" and not processes.is_a_signal(found):
+            found.ranks = found.ranks or ended.ranks
+            return found
+    ended.verdict = "undetermined"
+    ended.summary += " No line shows why."
+    ended.next.append(MEASURE)
+    return ended
+
+
 def _unexplained(log: JobLog) -> Diagnosis:
     events = failures(log)
     if events[0].kind == "error":
@@ -179,16 +200,4 @@ def _unexplained(log: JobLog) -> Diagnosis:
     else:
         summary = "The job failed, and no line shows why."
     evidence = sorted(unknown_errors(log)[:2] + events[:3], key=lambda event: (event.file, event.line))
-    if log.of("exit", "failure") and _stayed_on_its_node(log):
-        summary = "The job failed, and no line shows why. It had one node, so the fabric played no part."
-        return Diagnosis("not-fabric", None, summary, evidence, [DEBUG, KERNEL_LOG])
     return Diagnosis("undetermined", None, summary, evidence + log.of("warning")[:3], [DEBUG, KERNEL_LOG, MEASURE])
-
-
-def _stayed_on_its_node(log: JobLog) -> bool:
-    """A server of one node may still send its cache to another, and NCCL may fail on a NIC that it does not need."""
-    spoke_of_network = about(log, "network", "peer") or about(log, "network", kind="complaint") or log.of(*BREAKS)
-    hosts = distinct([*log.hosts, *(event.host for event in log.of("exit"))])
-    larger = any(int(event.get("size")) > log.size > 0 for event in log.of("world"))
-    after_a_test = log.of("benchmark_end")  # its ranks say nothing of the job's
-    return log.on_one_node() and len(hosts) <= 1 and not (spoke_of_network or larger or after_a_test)

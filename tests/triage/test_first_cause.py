@@ -14,7 +14,6 @@ NO_DEVICE = "ucp_context.c:1 UCX  WARN  network device 'mlx5_9:1' is not availab
 TRUNCATED = warn(1, "Message truncated : received 176 bytes instead of 172")
 BARRIER = "Waiting in store based barrier for rank: 0 (world_size=4, worker_count={}, timeout=0:30:00)"
 NO_OPEN = "ibv_open_device(mlx5_9) failed"
-ONE_NODE = "[INFO] [launch.py:1:main] nnodes=1, num_local_procs=8, node_rank=0"
 PSM3 = "gpu01:rank0.train: Failed to modify UD QP to INIT on mlx5_0: Operation not permitted"
 NO_PYTHON = "slurm_script: line 9: python: command not found"
 COMPAT = "_CUDA_COMPAT_STATUS=System has unsupported display driver / cuda driver combination"
@@ -70,7 +69,7 @@ CASES = {
     "PSM3 gives way, then a mistake": ("not-fabric", PSM3, MISTAKE),
     "PSM3 gives way, then NCCL hangs": ("undetermined", PSM3, timeouts(0, 1)),
     "PSM3 stops MPI": ("fabric", PSM3, "gpu01:rank0: PSM3 can't open nic unit: 0 (err=23)"),
-    "PSM3 gives way, then a signal": ("not-fabric", PSM3, "srun: error: gpu02: task 3: Segmentation fault"),
+    "PSM3 gives way, then a signal": ("undetermined", PSM3, "srun: error: gpu02: task 3: Segmentation fault"),
     "UCX lacks a device, and the program prints on": ("undetermined", NO_DEVICE, "rank 0 sent 5", "rank 1 got 5"),
     "UCX fails before NCCL starts and hangs": (
         "undetermined",
@@ -179,9 +178,27 @@ CASES = {
         "python: can't open file 'get_rank.py': [Errno 2] No such file or directory",
         warn(1, "Call to ibv_reg_mr failed with error Bad address"),
     ),
-    "a job of one node fails": ("not-fabric", ONE_NODE, EXIT),
-    "a job of two nodes fails": ("undetermined", ONE_NODE.replace("nnodes=1", "nnodes=2"), EXIT),
-    "a job of one node waits for another job": ("undetermined", ONE_NODE, "ERROR the transfer timed out", EXIT),
+    "a launcher's line alone": ("undetermined", EXIT),
+    "a kill alone": ("undetermined", WORK, KILLED),
+    "a wait in unknown words, and then a kill": ("undetermined", "slurmstepd: error: fence timed out", KILLED),
+    "an exception, and then a kill": ("not-fabric", MISTAKE, KILLED),
+    "a crash while NCCL's error is handled": (
+        "fabric",
+        "RuntimeError: NCCL error: unhandled system error",
+        "Fatal Python error: Segmentation fault",
+        warn(1, "socketStartConnect: Connect to 192.0.2.2<4000> failed : Network is unreachable"),
+    ),
+    "a flood of complaints hides no error": (
+        "not-fabric",
+        ["libibverbs: Warning: couldn't load driver 'libsiw-rdmav34.so'"] * 300,
+        "terminate called after throwing an instance of 'Full'",
+        "  what():  cudaMalloc(1024) failed with error: out of memory",
+    ),
+    "an error, and half a traceback": (
+        "not-fabric",
+        "E client.cc:1] Execution failed: Failed to allocate 4096 bytes",
+        MISTAKE[:1] + MISTAKE[1:2] * 20,
+    ),
     "MPI's processes of two hosts can't meet": ("fabric", APART, "Process 2 ([[1,1],1]) is on host: gpu02"),
     "MPI's processes of one host can't meet": ("undetermined", APART, "Process 2 ([[1,1],1]) is on host: gpu01"),
     "a program says why it aborts": (
@@ -216,7 +233,7 @@ CASES = {
         "mlx5: gpu01: got completion with error:",
     ),
     "Ray tells of the failure before the log": (
-        "not-fabric",
+        "undetermined",
         "Job entrypoint command failed with exit code -11,",
         WORK,
     ),

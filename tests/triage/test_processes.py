@@ -83,7 +83,7 @@ PROCESSES = {
     "killed after the time-outs": ([STARTED, ALL_WAIT, KILL.replace("14:10", "14:21")], OPEN, None, None),
     "a segmentation fault": (
         ["mpirun noticed that process rank 3 with PID 0 on node gpu02 exited on signal 11 (Segmentation fault)."],
-        OTHER, "job.peer-exited", 3),
+        OPEN, "job.peer-exited", 3),
     "preempted": (
         ["slurmstepd: error: *** JOB 7 ON gpu01 CANCELLED AT 2026-03-12T14:00:00 DUE TO PREEMPTION ***",
          completion(1, 2)],

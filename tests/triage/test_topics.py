@@ -56,7 +56,7 @@ NODE = {
     "a script complains, and NCCL fails": ([NO_FILE, NCCL_ERROR], OPEN, None, None),
     "a script complains, and the job hangs": ([NO_FILE, STARTED], OPEN, None, None),
     "a script fails to tidy up": ([WORK, "Training completed.", "cp: error: No such file"], OPEN, None, None),
-    "a crash": ([SEGFAULT], OTHER, "job.peer-exited", "gpu02"),
+    "a crash": ([SEGFAULT], OPEN, "job.peer-exited", "gpu02"),
     "a crash, and then its peers": ([SEGFAULT, NCCL_ERROR], OTHER, "job.peer-exited", "gpu02"),
     "a crash, and then its peers' completions": (
         [SEGFAULT, "mlx5: gpu01: got completion with error:"], OTHER, "job.peer-exited", "gpu02"),
@@ -66,7 +66,7 @@ NODE = {
         ["Application timeout caused pair closure", "[gloo/transport/tcp/pair.cc:1] Connection closed by peer"],
         OPEN, None, None),
     "a crash after NCCL's error": ([NCCL_ERROR, SEGFAULT], OPEN, None, None),
-    "a crash, and its frames": (["!!! Segfault encountered !!!", CHATTER], OTHER, "job.peer-exited", None),
+    "a crash, and its frames": (["!!! Segfault encountered !!!", CHATTER], OPEN, "job.peer-exited", None),
     "a failed assertion, and its frames": (
         ["Assertion failed in ops.c: n > 0", ["libx.so(+0x1a) [0x7f00]"] * 20], OTHER, "job.peer-exited", None),
     "NCCL's last warning names a library": (

@@ -222,6 +222,11 @@ PLAIN_CAUSES = {
         "Fix the error in the first line above. A core dump or a debugger shows where it arose.",
         "job.peer-exited",
     ),
+    "signal": _own(
+        "A process on {where} crashed with a signal.",
+        "A core dump or a debugger shows in which library it arose.",
+        "job.peer-exited",
+    ),
     "memory_limit": _own(
         "The job reached its memory limit on {where}.", "Ask for more memory.", "job.out-of-memory", fatal=False
     ),

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 import signal
 
+from fabriccheck.triage.causes.plain import PLAIN_CAUSES, stated
 from fabriccheck.triage.diagnosis import KERNEL_LOG, MEASURE, STACKS, Diagnosis, blame, distinct, who
 from fabriccheck.triage.events import Event, precedes
 from fabriccheck.triage.joblog import JobLog
 from fabriccheck.triage.prefixes import time_in
+from fabriccheck.triage.signatures.topics import topic_of
 from fabriccheck.triage.symptoms import (
     SAMPLE,
     WAITS,
@@ -100,7 +102,24 @@ def uncaught_exception(log: JobLog) -> Diagnosis | None:
     raised = [event for event in _own_exceptions(log) if event.uncaught]
     unwrapped = {event.rank for event in raised if not _WRAPPER.match(event.get("message"))}
     raised = [event for event in raised if event.rank not in unwrapped or not _WRAPPER.match(event.get("message"))]
-    return _crash(of_its_own(log, raised + log.of("crash")))
+    return _crash(of_its_own(log, raised))
+
+
+def crashed(log: JobLog) -> Diagnosis | None:
+    """A process reports its own signal at once. One that follows NCCL's error came while it cleaned up."""
+    errors = [event for event in log.of("failure", "exception")[:SAMPLE] if event.stack == "nccl"]
+    crashes = [crash for crash in log.of("crash") if not any(precedes(error, crash) for error in errors)]
+    events = of_its_own(log, crashes)
+    return stated(PLAIN_CAUSES["signal"], events) if events else None
+
+
+def is_a_signal(found: Diagnosis) -> bool:
+    first = found.evidence[0] if found.evidence else None
+    if first is None or found.cause != "job.peer-exited":
+        return False
+    if first.kind == "error":
+        return bool((topic := topic_of(first.text)) and topic.name == "signal")
+    return first.kind == "crash" or (first.kind == "exit" and bool(_signal(first)))
 
 
 def logged_exception(log: JobLog) -> Diagnosis | None:

@@ -46,7 +46,7 @@ def failed_at(log: JobLog) -> Diagnosis | None:
         else:
             events = node or crashes or _last_warnings(log)
     names = [topic.name if (topic := topic_of(event.text, event.host)) else "own_error" for event in events]
-    if not events or ({"own_error", "failed_transfer"}.isdisjoint(names) and printed_on(log, events)):
+    if not events or ({"own_error", "signal", "failed_transfer"}.isdisjoint(names) and printed_on(log, events)):
         return None
     return stated(PLAIN_CAUSES[next((name for name in names if name != "rdma"), "rdma")], events)
 
@@ -148,8 +148,9 @@ def _stopped_at(log: JobLog, event: Event) -> bool:
         return True
     if ending.work_after(event.line):
         return False
-    reports = [report.line for report in log.of("failure", "exit", "exception")[:SAMPLE] if report.file == event.file]
-    if any(abs(line - event.line) <= NEAR_END for line in reports):
+    tracebacks = [error for error in ending.errors if "Traceback (most" in error.text]
+    reports = log.of("failure", "exit", "exception")[:SAMPLE] + tracebacks
+    if any(report.file == event.file and abs(report.line - event.line) <= NEAR_END for report in reports):
         return True
     errors = sum(error.line >= event.line for error in ending.errors)
     return bool(_SEVERE.search(event.text)) and _lines_after(log, event) <= errors * LAST_LINES

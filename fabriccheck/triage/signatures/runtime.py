@@ -44,7 +44,7 @@ _GPU = [
         "«HW Exception by GPU» node-2",
         unless="",
     ),
-    *phrases("crash", "«Memory access fault by GPU» node-2 on address 0x1", unless=""),
+    *phrases("gpu_kernel", "«Memory access fault by GPU» node-2 on address 0x1", unless=""),
     *phrases(
         "gpu_driver",
         "Cuda failure 'CUDA «driver version is insufficient» for CUDA runtime version'",

@@ -253,10 +253,12 @@ TOPICS = [
         r"|socket|connect|transport|transfer|unreachable|network|rendezvous|barrier|collective|communicat|\bpeer"
         r"|all.?(?:reduce|gather)|grpc|\brpc|bootstrap|endpoint": "NCCL error: unhandled system error",
     }),
-    Topic("crash", "own_error", {
+    Topic("crash", "signal", {
         r"segmentation (?:fault|violation)|segfault|sig(?:segv|fpe|ill|bus)\b|floating.point exception"
         r"|(?<!pcie )bus error"
         r"|==== backtrace \(tid|illegal instruction|(?:code|status)\W+13[25679]\b": "Signal: Segmentation fault (11)",
+    }),
+    Topic("crash", "own_error", {
         r"what\(\): +\S|(?<!health )check failed|assertion\b.*fail|panicked at|^panic: |forrtl: severe"
         r"|fortran runtime error|loaderror": "Check failed: n > 0",
     }),
