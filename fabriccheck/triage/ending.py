@@ -103,7 +103,7 @@ def read_ending(file: str, tail: Stretch, earlier: Iterable[Stretch] = ()) -> En
             if not passed and not _ended_well_after(ending, event) and not _is_a_sample(ending, event):
                 _take_error(ending, event)
         elif event.kind == "reading":
-            readings = series[re.sub(r"[\d\W]+", "", event.text)]
+            readings = series[_name_of_figure(event.text, words)]
             readings.add(words)
             if len(readings) >= SERIES:
                 ending.work += [event] * WENT_ON
@@ -123,6 +123,11 @@ def read_ending(file: str, tail: Stretch, earlier: Iterable[Stretch] = ()) -> En
 def counts_in(sign: Event) -> dict[int, int]:
     """How far the job has come, for each total that the line names."""
     return {int(count["total"]): int(count["done"]) for count in re.finditer(COUNT, sign.text.lower())}
+
+
+def _name_of_figure(line: str, from_figure: str) -> str:
+    """The two words before it. The rest of the line may name a different sample each time."""
+    return " ".join(re.findall(r"[a-z]+", line.lower()[: len(line) - len(from_figure) + 1])[-2:])
 
 
 def _take_error(so_far: Ending, error: Event) -> None:
@@ -165,9 +170,9 @@ def _is_an_afterthought(error: Event, last_step: Event) -> bool:
 
 
 def _is_a_sample(so_far: Ending, error: Event) -> bool:
-    """A long log may hold a model's answers, in which things fail, hang and can't be done. Work follows them."""
+    """A long log may hold a model's answers, in which things fail, hang and can't be done. The job goes on."""
     text = error.text.lower()
-    if not so_far.work or so_far.lines_after(0) <= A_PAGE:
+    if so_far.lines_after(0) <= A_PAGE or not (so_far.work or so_far.lines_after(error.line) > SERIES):
         return False
     if re.search(GRAVE, text) or re.search(FORMAL, error.text):
         return False

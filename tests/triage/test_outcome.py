@@ -69,6 +69,7 @@ NOT_SHOWN_HEALTHY = {
     "a test passes, and the job stands still": [RESULT, info(1, "Bootstrap : Using eno1:192.0.2.1<0>"), "Building"],
     "Ray Train gives up": [WORK, "Training errored after 3 iterations"],
     "an error that names a default": [WORK, "libfoo: fatal error while using default stream"],
+    "an evaluation stops": [WORK, [f"Test:  [{n}/251]  eta: 0:13:49" for n in (10, 20)]],
     "time is left": [f"Iter: {n}, eta: 18:02:22, loss: 2.7{n}" for n in (50, 100)],
     "a server that stops answering": [SERVING, PAUSE],
     "a server that accepts requests and makes no tokens": [PAUSE, SERVING],
@@ -115,6 +116,15 @@ NOT_SHOWN_HEALTHY = {
 HEALTHY = {
     "training": [STARTED, WORK],
     "a model's answers in a long log": [TALK, WORK[:2], ANSWER, WORK[2:]],
+    "answers after the work": [WORK, TALK, ANSWER, TALK],
+    "UCX can't tidy up": [
+        "Total wall time: 0:00:58",
+        "[gpu01:7:0] mm.c:1 UCX  ERROR shm_unlink(/x) failed: No such file",
+    ],
+    "RCCL advises on the kernel's options": [warn(1, 'Missing "iommu=pt", which can lead to a hang!'), WORK[:2]],
+    "PyTorch's lowest level": [WORK, "[I ProcessGroupNCCL.cpp:1] [Rank 0] This can cause a hang"],
+    "a figure for each of many samples": [f"{'x' * n} has its score: 0.{n}12" for n in range(25)],
+    "an evaluation to its end": [f"Test:  [{n}/251]  eta: 0:00:01" for n in (240, 250)],
     "fi_pingpong": [PINGPONG.format(size) for size in ("64k", "1m")],
     "a Ray task that was tried again": ["ray.exceptions.RayTaskError(KeyError): ray::f()", "KeyError: 'x'", WORK],
     "memory that NCCL's allocator refused a stranger": [

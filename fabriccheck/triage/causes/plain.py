@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fabriccheck.triage.causes.warnings import not_worked_around, stopped_there
+from fabriccheck.triage.causes.warnings import not_worked_around, ran_on, stopped_there
 from fabriccheck.triage.diagnosis import (
     CHECK,
     KERNEL_LOG,
@@ -252,7 +252,7 @@ def _causes(log: JobLog, fatal: bool) -> Iterator[Diagnosis]:
         if kind == "port_taken":  # a restart finds the port of the attempt that failed
             reports = [report for report in log.of("failure", *WAITS)[:SAMPLE] if report.stack]
             events = [event for event in events if not any(precedes(report, event) for report in reports)]
-        if events:
+        if events and not (fatal and ran_on(log, events)):
             yield _without_transport(log, events) if kind == "no_transport" else stated(plain, events)
 
 

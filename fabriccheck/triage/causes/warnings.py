@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from fabriccheck.triage.ending import A_PAGE
 from fabriccheck.triage.events import Event
 from fabriccheck.triage.joblog import JobLog
 from fabriccheck.triage.symptoms import BREAKS, NEAR_END, NEAR_TRACEBACK, SAMPLE, WAITS, failures
 
 _COMMUNICATION = ("library_error", *BREAKS, *WAITS)
+_REPORTS = ("failure", "exit", "exception", "interrupt", "cancelled", *_COMMUNICATION)
 _THEN_TCP = ("no_active_port", "unknown_device", "unopened_device")  # MPI goes on over TCP, or says that it can't
 BESIDE_NCCL = ("mpi", "ucx")
 UNDER_NCCL = ("nccl", "libfabric")
@@ -69,9 +71,14 @@ def stopped_there(log: JobLog, warnings: list[Event]) -> bool:
     )
 
 
+def ran_on(log: JobLog, errors: list[Event]) -> bool:
+    """Nothing reports a failure, and a page of output follows. What failed may have been a helper of the job's."""
+    return not log.of(*_REPORTS) and all(log.endings[e.file].lines_after(e.last_line) > A_PAGE for e in errors)
+
+
 def printed_on(log: JobLog, warnings: list[Event]) -> bool:
     """Nothing reports a failure, and the program's own output follows the last error. It may have worked."""
-    if log.of("failure", "exit", "exception", "interrupt", "cancelled", *_COMMUNICATION):
+    if log.of(*_REPORTS):
         return False
     ending = log.endings[warnings[0].file]
     own = (event for event in (*warnings, *ending.errors) if event.file == warnings[0].file)

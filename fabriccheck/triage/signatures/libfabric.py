@@ -4,6 +4,7 @@ from fabriccheck.triage.signatures.base import QUIET, Signature, Source, phrases
 from fabriccheck.triage.verbs import ERROR_TEXT
 
 _FAILED = r"\S* (?:failed|returned -|error|\S+:\d+, ret=-)"  # the last is fi_pingpong's and fabtests' form
+_FIRST_PROTOCOL = r"nccl_net_ofi_rdma_init:\d+ .*OFI OFI $"  # the plugin then tries its other one
 
 _PROVIDERS = [
     *(
@@ -24,7 +25,7 @@ _PROVIDERS = [
         implies=(("status", "20"),),  # EFA's provider once passed on verbs' status in place of an errno
     ),
     *(
-        Signature("no_provider", call, f"{call}() failed: -38", _FAILED, unless=QUIET)
+        Signature("no_provider", call, f"{call}() failed: -38", _FAILED, unless=f"{QUIET}|{_FIRST_PROTOCOL}")
         for call in ("fi_getinfo", "fi_fabric", "fi_domain", "fi_endpoint", "fi_enable")
     ),
     Signature(

@@ -35,13 +35,16 @@ _NO_ERROR = (
     r"|^vulnerability |^return "  # lscpu; the line of source that Python prints with a warning
     r"|going to /tmp instead|behave poorly and/or hang|^\S*libcuda\.\S+: cannot|_cuda_compat_status="
     r"|crash gathering hook|submit your error trace|test error: *$|backend with [\d.]+ second"
+    r'|ccl warn (?:missing "\w*iommu=|numa auto balancing)|thread terminated normally'
+    r"|'truncation': 'error'"  # a setting of verl's
     r"|_is_a_lwp|container_[gp]_join|get compute running procs"  # slurmstepd looks for a process that has just ended
 )
 _CONTROLS = r"/(?:sleep|wake|reset|flush|abort|pause|resume|release|start|stop)"
 _LOW_LEVEL = (
     r"warning(?!\()|\bw\d{3,4} |\[w\b|: w |<warn>|ucx +(?:warn|diag)|ccl info socket|\bhalving"
     r"|only efa provider|aws-ofi-nccl initialization|failed to open libibverbs"  # NCCL then takes another network
-    r"|\b(?:rm|df|mkdir): |exp_query_device|error obtaining device attributes|: failed to modify ud qp"
+    r"|\[i\d* |\bi\d{4} \d\d:|\d: i \w+/|shm_unlink\("  # glog's lowest level; UCX tidies up
+    r"|\b(?:rm|df|mkdir|chmod|mv|ln): |exp_query_device|error obtaining device attributes|: failed to modify ud qp"
 )
 FAINT = r"^(?!.*(?:err|fail|\be\d{3,4} )).*\b(?:cannot|can't|couldn't|could not|unable to) "
 GRAVE = (
@@ -53,7 +56,7 @@ FORMAL = r"ERROR|FAIL|CRITICAL|(?i:error[:\]!]|failed)|\bE\d{3,4} "  # how progr
 SMALL_WORDS = r"(?<= )(?:the|a|of|to|and|that|it|you|we|they|but|so|with|for|in)(?= )"  # prose has many
 
 _ERRORS = {
-    r"(?:error|exception)(?:\b|_[a-z]*: )|(?:^|[^.])\berr\b|_err(?:or)?_[a-z]": "FooError: bar",
+    r"(?:error|exception)(?:\b|_[a-z]*: )|(?:^|[^.])\berr\b|_err(?:or)?_[a-z]|(?:cuda|hip)error[a-z]": "FooError: bar",
     r"\(most recent call|(?:back|stack ?)trace": "Traceback (most recent call last):",
     r"\b(?:fatal|panic|critical|errored|fail|fails|failed|failure|abort|aborted|aborting)\b": "Fatal: no disk",
     r"\b(?:killed|terminated|crash|crashed|segfault|sig(?:segv|abrt|bus|kill|term|ill))\b": "Killed",
@@ -113,14 +116,20 @@ _SUCCESSES = {
     r"\[  passed  \] [1-9]|worker group successfully finished|state: completed \(exit code 0": "[  PASSED  ] 21 tests.",
     r"\|(?:exact_match|acc\w*) *\|.*\| *0\.\d*[1-9]\d*\|±": "|gsm8k|5|exact_match|↑  |0.80|±  |0.04|",  # lm-eval
     r"processed prompts: 100%": "Processed prompts: 100%|####| 4/4 [00:00<00:00]",
+    r"^solution validates|hpcg result is valid|^verification: pass": "Solution Validates: avg. deviation 0",
     r"sanity check is successful|\btests? (?:passed|completed[:!])|result = pass|=+ \d+ passed": "Test PASSED",
 }
 _CLAIMS = {
     r"training (?:is |has )?(?:complete|finished|done)|(?:finished|done) training": "Training completed.",
     r"^\s*job done\.|\d epochs completed": "100 epochs completed in 1.2 hours.",
     r"job '\S+' succeeded": "Job 'train' succeeded",  # Ray
+    r"training time:? (?:\d+ days?, )?\d+:\d\d:\d\d\s*$": "Training time 6:56:49",
 }
-_REPLIES = {r'\d+ - "post \S+ http/1.1" 200': 'x:1 - "POST /v1 HTTP/1.1" 200'}
+_REPLIES = {
+    r'\d+ - "post \S+ http/1.1" 200': 'x:1 - "POST /v1 HTTP/1.1" 200',
+    r'post http\S+ "http/1.1 200': 'HTTP Request: POST http://gpu01/v1 "HTTP/1.1 200 OK"',
+    r"\| 200 \|.*\| post ": '[GIN] 14:00:00 | 200 | 1.2s | 192.0.2.9 | POST "/api/generate"',
+}
 _TRAINING = {
     r"""(?:loss|ppl|perplexity|accuracy|\bacc(?:@?\d)?|top.?[15]"""
     r"""|reward)(?:/\w+)?['"]?[\s:=\[]*(?:tensor\()?-?\d+\.\d\d\d+""": ("loss 0.412"),
@@ -138,10 +147,9 @@ _OTHER_WORK = {
     rf"\b{_SOME} ?(?:time )?(?:tok|tokens|samples|images|img|imgs|seq|examples|req|steps)(?:/| per )s": (
         "4751.9 images/s"
     ),
-    rf"(?:throughput|tput|per_?sec|images/sec|busbw|algbw|algo|bandwidth|tflops|latency)[^:=\n]*[:=] *{_SOME}": (
-        "busbw: 91.2"
-    ),
-    rf"\b{_SOME} ?(?:gi?b/s|gbps|[gm]bits?/s|mb/sec|tflop)": "dispatch: 43.1 GB/s (RDMA)",
+    rf"(?:throughput|tput|per_?sec|images/sec|busbw|algbw|algo|bandwidth|\bbw|[gt]flop/?s|latency)"
+    rf"[^:=\n]*[:=] *{_SOME}": "busbw: 91.2",
+    rf"\b{_SOME} ?(?:gi?b/s|gbps|[gm]bits?/s|mb/sec|[mgt]flops|tflop)": "dispatch: 43.1 GB/s (RDMA)",
     r"\d+ +\d+ +(?:b?float|half|double|u?int)\w* +\w+ .*\d+\.\d+ +\d+\.\d+": "8 2 float sum -1 19.9 0.1",
     r"(?:^|: |>:?) *\d+(?:[ \t]+\d+)?(?:[ \t]+\d+\.\d+)+(?:[ \t]+(?:\d+|pass))?\s*$": "4096      12.31",
     r"^\d+[km]? +\d+[km]? +=\d+[km]? +[\d.]+[kmg]? +\d+\.\d+s ": "8k 5 =5 80k 0.02s 4.92 1664.70",  # fi_pingpong
@@ -156,6 +164,8 @@ _OTHER_WORK = {
         "Running with BF16 ... passed"
     ),
     r"hello(?: world|, world)?,? from .*\d": "Hello world from gpu01, rank 0 out of 2",
+    r"\[ *[1-9]\d*/\d+\] +eta: .*": "Test:  [ 20/251]  eta: 0:13:49",  # torchvision's MetricLogger
+    r"saved (?:a |the )?checkpoint|checkpoint (?:was )?saved": "Saved checkpoint to ./out",
     r"\] [1-9]\d*/\d+, [\d.]+ task/s": "[>>>>>] 40/40, 30.6 task/s",  # MMCV
 }
 _GOODBYES = {
@@ -164,13 +174,18 @@ _GOODBYES = {
     r"exit(?:ed with)? ?(?:code|status)[ :=]+0\s*$|successfully completed|completed successfully": "Exit Status: 0",
     r"worker exiting|^ok\s*$|(?:simulation|benchmark|evaluation|run) (?:is )?(?:complete|finished|done)": "OK",
     r"early stop|stopping training|exiting program a|saved final (?:model|checkpoint)": "Early stopping at epoch 7",
+    r"local processes completed|\bjob success|end of program": "[Node 0] End of program",
     r"application shutdown complete|program ended at|ending timing run": "Application shutdown complete.",
 }
-_READINGS = {r"""[a-z)"'] ?[:=] ?\[?-?\d+\.\d\d+(?![.\d])""": "s:19 trl:3.2697"}
+_READINGS = {
+    r"""[a-z)"'](?: ?[:=,]| is ) *\[?-?\d+\.\d\d+(?![.\d])""": "s:19 trl:3.2697",
+    r"[a-z] \d+\.\d+ ?(?:[mu]s|s|secs?|seconds)\b": "gemm 0.015 ms, size 1",
+}
 
 # How a sign of work tells that more was to come: a count out of a total, or the time that is left.
 _BAR = r"%\|[^|]*\| *|\[[> ]+\] "
-COUNT = rf"(?:{_COUNTER}(?:\d+[\] \[]+)?|{_BAR}|\btrain: +)(?P<done>\d{{1,12}}) ?/ *(?P<total>\d{{1,12}})\b(?!/)"
+_BEFORE_COUNT = rf"{_COUNTER}(?:\d+[\] \[]+)?|{_BAR}|\btrain: +|\[ *(?=\d+/\d+\] +eta)"
+COUNT = rf"(?:{_BEFORE_COUNT})(?P<done>\d{{1,12}}) ?/ *(?P<total>\d{{1,12}})\b(?!/)"
 TIME_LEFT = r"\beta[:=] *(?:\d+ days?|[\d:]*[1-9]\d?:\d\d\b)"  # a minute or more
 
 # The first that fits a line counts.

@@ -11,7 +11,7 @@ _CLASS = rf"{_PREFIX}(?:\w+\.)*_?(?P<name>[A-Z]\w*)$"
 _MESSAGE = r"(?P<message>.{0,400})"
 # Calls whose failure a script does not survive.
 _WHOLE_JOB = r"(  (sys\.exit\()?\w*(main|train|run)\w*|ray\.get|(trainer|tuner)\.fit)"
-_LOGGED = rf"(?i:warn)|{HARMLESS}|\b(?:Lustre|LNet)$"  # the last two are the kernel's
+_LOGGED = rf"(?i:warn)|{HARMLESS}|\[ (?:RUN| +OK) +\]|\b(?:Lustre|LNet)$"  # also a test's name, and the kernel's
 # A socket is never full: a program that reads too little from one prints whatever errno last held.
 _NOT_ON_A_NIC = rf"{HARMLESS}|ibv_|mlx5|NET/|OFI|UCX|rdma|fallocate|shm|\b(?:client|server) (?:read|write)"
 

@@ -184,7 +184,7 @@ TOPICS = [
         r"command not found|no such file|permission denied|syntax error|exec format|(?:code|status)\W+12[67]\b": (
             "job.sh: line 2: syntax error"
         ),
-        r": \d+: \S+: not found$": "job.sh: 2: kubectl: not found",
+        r": \d+: \S+: not found$|executable file not found": "job.sh: 2: kubectl: not found",
         r"without .{0,24}support": "ERROR this was made without GPU support",
         r"is not linked|(?:wasn't|not) built with|lmod has detected|(?:unable|failed) to open (?:\w+ )?file": (
             "H5Fopen(): unable to open file"
@@ -266,7 +266,7 @@ TOPICS = [
 
 # Lines that have a topic's words and are no account of a failure.
 _BESIDE_THE_POINT = (
-    r"destroy|dealloc|dereg|unregister|unmap|detach|_close\b|(?:to|n't|not) (?:close|free|release)"  # tidying up
+    r"destroy|dealloc|dereg|unregister|unmap|unlink|detach|_close\b|(?:to|n't|not) (?:close|free|release)"  # tidying up
     r'|\braise |file "|\bexcept |frame #|\+0x[0-9a-f]+\)|failing at address|^#\d+ |^\* '  # code, frames, help
     r"|failed to open libibverbs|dlv?sym|query_port|exp_query_device|async.event|_ece"
     r"|topology file|skipping|\bdisabling"
@@ -276,6 +276,7 @@ _BESIDE_THE_POINT = (
     r"|fi_getinfo_?\(\):\d+<|\b(?:df|ld|rm|mkdir): |the call to cu|^\S*libcuda\.\S+: cannot|couldn't chdir"
     r"|assert \(!closed\)|invoked with: |called mpi_abort|mpi_abort was"
     r"|\[  failed  \]|configure_nvls_option"  # a test's name; aws-ofi-nccl's look at NCCL's release
+    r"|could not find real path|ofi_rdma_init:\d+ .*fi_getinfo"  # a virtual NIC; the plugin tries its next protocol
     r"|lib wrapper not init"  # NCCL says so on nodes that have no libibverbs
     r"|access_reg\(.*status bad (?:op|param)"  # a monitor asked for a register that this card lacks
     r"|_hmem_\w*init\(\):\d+<warn>"  # libfabric looks for the library of every maker of GPUs

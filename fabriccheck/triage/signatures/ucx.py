@@ -116,7 +116,9 @@ _UCX = [
     *phrases("no_partition", "UCX  ERROR «there is no valid pkey to use» on mlx5_0:1"),
     *phrases("no_peer_memory", "UCX  ERROR mlx5_0: «Couldn't enable GPUDirect RDMA». Please make sure"),
     *phrases("memlock", "Please «set max locked memory» (ulimit -l) to 'unlimited'", unless=""),
-    Signature("library_error", "UCX  ERROR ", "UCX  ERROR Endpoint timeout", "(?!ibv_exp_query)", unless=HARMLESS),
+    Signature(
+        "library_error", "UCX  ERROR ", "UCX  ERROR Endpoint timeout", "(?!ibv_exp_query|shm_unlink)", unless=HARMLESS
+    ),
     Signature("library_error", "pml_ucx.c:", "pml_ucx.c:424  Error: ucp_ep_create(proc=2) failed", r"\d+ +Error"),
     Signature(
         "crash",
