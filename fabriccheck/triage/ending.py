@@ -40,6 +40,7 @@ _FRAME = re.compile(rb"\[0x[\da-f]+\]\s*$|\+0x[\da-f]+\)|#\d+ +0x|frame #\d")
 # mpirun, the shell's `time` and job scripts print these at the end, however the program did.
 _EPILOGUE = re.compile(r"sent help message|orte_base_help|^\s*$|^(?:real|user|sys)\s|(?i:\bjob .*(?:ended|finished))")
 _NO_OUTPUT = re.compile(r'^\W*$|^  |CCL |UCX |File "|\[(?: *\d+\.\d+\]|[\w.-]+:\d)|kernel: |[$#] ?$')
+_WRITER = re.compile(r"(?i)(?:rank|pid|process|worker|\btp)[ :=_]{0,2}(\d+)")
 _LINE_END = re.compile(rb"[\r\n]")
 
 
@@ -94,7 +95,7 @@ def read_ending(file: str, tail: Stretch, earlier: Iterable[Stretch] = ()) -> En
     last_init = tail.text.rfind(b"Init COMPLETE")
     started = tail.line_at(last_init) if last_init >= 0 else 0
     seen: set[str] = set()
-    series: defaultdict[str, set[str]] = defaultdict(set)
+    series: defaultdict[object, set[str]] = defaultdict(set)
     replies = 0
     parts = _parts(tail, earlier, ending)
     for words, event in chain.from_iterable(_marks_backwards(file, part) for part in parts):
@@ -103,7 +104,7 @@ def read_ending(file: str, tail: Stretch, earlier: Iterable[Stretch] = ()) -> En
             if not passed and not _ended_well_after(ending, event) and not _is_a_sample(ending, event):
                 _take_error(ending, event)
         elif event.kind == "reading":
-            readings = series[_name_of_figure(event.text, words)]
+            readings = series[_series_of(event)]
             readings.add(words)
             if len(readings) >= SERIES:
                 ending.work += [event] * WENT_ON
@@ -125,9 +126,9 @@ def counts_in(sign: Event) -> dict[int, int]:
     return {int(count["total"]): int(count["done"]) for count in re.finditer(COUNT, sign.text.lower())}
 
 
-def _name_of_figure(line: str, from_figure: str) -> str:
-    """The two words before it. The rest of the line may name a different sample each time."""
-    return " ".join(re.findall(r"[a-z]+", line.lower()[: len(line) - len(from_figure) + 1])[-2:])
+def _series_of(reading: Event) -> object:
+    """Its form and its writer. One figure from each of many ranks is no series."""
+    return re.sub(r"[\d\W]+", "", reading.text), reading.label, reading.pid, *_WRITER.findall(reading.text)
 
 
 def _take_error(so_far: Ending, error: Event) -> None:
@@ -170,9 +171,9 @@ def _is_an_afterthought(error: Event, last_step: Event) -> bool:
 
 
 def _is_a_sample(so_far: Ending, error: Event) -> bool:
-    """A long log may hold a model's answers, in which things fail, hang and can't be done. The job goes on."""
+    """A long log may hold a model's answers, in which things fail, hang and can't be done. Work follows them."""
     text = error.text.lower()
-    if so_far.lines_after(0) <= A_PAGE or not (so_far.work or so_far.lines_after(error.line) > SERIES):
+    if not so_far.work or so_far.lines_after(0) <= A_PAGE:
         return False
     if re.search(GRAVE, text) or re.search(FORMAL, error.text):
         return False

@@ -147,7 +147,7 @@ def judge(log: JobLog) -> tuple[Diagnosis, list[Diagnosis]]:
         first = next(_found(log, _WITHOUT_ERROR), None) or no_error.outcome(log)
     if first.verdict == "not-fabric" and not first.ranks and not first.hosts and not log.of("cancelled", *WAITS):
         first.ranks = processes.root_cause_rank(log, first.evidence[0].file)
-    if processes.is_a_signal(first) and not _peers_failed_after(log, first.evidence[0]):
+    if processes.is_a_signal(first) and not _peers_failed(log, first.evidence[0]):
         first = _behind_signal(log, first, roots)
     first.hosts = first.hosts or distinct(log.host_of(rank) for rank in first.ranks)
     # Packets to a rank that failed first go unanswered, and its peers raise.
@@ -174,14 +174,15 @@ def _account(log: JobLog) -> Diagnosis | None:
     return accounts[0] if accounts else None
 
 
-def _peers_failed_after(log: JobLog, death: Event) -> bool:
+def _peers_failed(log: JobLog, death: Event) -> bool:
     reports = [event for event in log.of("failure", "exception") if event.stack] + about(log, "network", "library")
     return bool(log.of(*BREAKS, *WAITS)) or any(precedes(death, report) for report in reports)
 
 
 def _behind_signal(log: JobLog, ended: Diagnosis, roots: list[Diagnosis]) -> Diagnosis:
     """A signal explains why a rank's peers lost it. It does not explain itself: libraries crash on a bad fabric too."""
-    for found in chain(roots, _found(log, _ACCOUNTS)):
+    last_words = [found for found in _found(log, [topics.failed_at]) if precedes(found.evidence[0], ended.evidence[0])]
+    for found in chain(roots, _found(log, [processes.application_xid, processes.logged_exception]), last_words):
         if found.verdict == "not-fabric" and not processes.is_a_signal(found):
             found.ranks = found.ranks or ended.ranks
             return found

@@ -13,7 +13,7 @@ _HOST = r"[A-Za-z0-9][\w.-]{0,252}"
 # Words that programs put before a colon, where pdsh puts a host.
 _NO_HOSTS = {"srun", "slurmstepd", "sbatch", "salloc", "mpirun", "ssh", "sh", "bash", "df", "wandb", "nats", "forrtl"}
 _NO_HOSTS |= {"kernel", "libibverbs", "libfabric", "mlx5", "mlx5_core", "error", "fatal", "Fatal", "panic"}
-_NO_HOSTS |= {"Signal", "Reason"}
+_NO_HOSTS |= {"Signal", "Reason", "cat", "ls", "cp", "mv", "rm", "ln", "mkdir", "chmod", "grep", "sed", "tee", "tar"}
 _NO_HOST = re.compile(r"\d+|.*\.(?:py|c|cc|cpp|cu|h|hpp|go|rs)|[\d-]+[T_]\d\d|[\w.]*\.[a-z_]*_\w*")  # times, files
 
 _NCCL = re.compile(rf"(?<![A-Za-z0-9])({_HOST}):(\d{{1,10}}):\d+ \[(-?\d{{1,10}})\] ", re.ASCII)

@@ -189,6 +189,7 @@ CASES = {
     "a launcher's line alone": ("undetermined", EXIT),
     "a kill alone": ("undetermined", WORK, KILLED),
     "a wait in unknown words, and then a kill": ("undetermined", "slurmstepd: error: fence timed out", KILLED),
+    "a failed assertion, and then a signal": ("not-fabric", "solver.c:8: Assertion `n > 0' failed.", KILLED),
     "an exception, and then a kill": ("not-fabric", MISTAKE, KILLED),
     "a crash while NCCL's error is handled": (
         "fabric",
@@ -202,10 +203,17 @@ CASES = {
         "terminate called after throwing an instance of 'Full'",
         "  what():  cudaMalloc(1024) failed with error: out of memory",
     ),
-    "an error, and half a traceback": (
+    "a script finds no result after a kill": ("undetermined", KILLED, "cat: result.txt: No such file or directory"),
+    "a crash after a local error of NCCL's": (
         "not-fabric",
-        "E client.cc:1] Execution failed: Failed to allocate 4096 bytes",
-        MISTAKE[:1] + MISTAKE[1:2] * 20,
+        "RuntimeError: NCCL error: unhandled cuda error",
+        "Fatal Python error: Segmentation fault",
+        completion(1, 2),
+    ),
+    "a full disk, and other ranks' debug output": (
+        "not-fabric",
+        "OSError: [Errno 28] No space left on device",
+        [info(1, "Connected all rings")] * 120,
     ),
     "MPI's processes of two hosts can't meet": ("fabric", APART, "Process 2 ([[1,1],1]) is on host: gpu02"),
     "MPI's processes of one host can't meet": ("undetermined", APART, "Process 2 ([[1,1],1]) is on host: gpu01"),
@@ -276,3 +284,7 @@ def test_an_exception_behind_a_prefix(tmp_path, prefix):
 def test_a_rank_that_began_is_not_called_absent(tmp_path, suffix, absent):
     line = init(1, 0, 2, "START").partition(" [0] ")[2] + suffix
     assert f"never completed{absent}" in explain(write(tmp_path / "job.log", line)).summary
+
+
+def test_a_shell_command_is_no_host(tmp_path):
+    assert explain(write(tmp_path / "job.log", "cat: in.txt: No such file or directory")).hosts == []

@@ -222,7 +222,7 @@ PLAIN_CAUSES = {
         "Fix the error in the first line above. A core dump or a debugger shows where it arose.",
         "job.peer-exited",
     ),
-    "signal": _own(
+    "signal": _own(  # undetermined in the end, unless its peers lost it
         "A process on {where} crashed with a signal.",
         "A core dump or a debugger shows in which library it arose.",
         "job.peer-exited",
@@ -252,7 +252,7 @@ def _causes(log: JobLog, fatal: bool) -> Iterator[Diagnosis]:
         if kind == "port_taken":  # a restart finds the port of the attempt that failed
             reports = [report for report in log.of("failure", *WAITS)[:SAMPLE] if report.stack]
             events = [event for event in events if not any(precedes(report, event) for report in reports)]
-        if events and not (fatal and ran_on(log, events)):
+        if events and not (kind == "not_launched" and ran_on(log, events)):
             yield _without_transport(log, events) if kind == "no_transport" else stated(plain, events)
 
 

@@ -108,6 +108,7 @@ def uncaught_exception(log: JobLog) -> Diagnosis | None:
 def crashed(log: JobLog) -> Diagnosis | None:
     """A process reports its own signal at once. One that follows NCCL's error came while it cleaned up."""
     errors = [event for event in log.of("failure", "exception")[:SAMPLE] if event.stack == "nccl"]
+    errors = [error for error in errors if not re.search("unhandled cuda error|invalid usage", error.text)]
     crashes = [crash for crash in log.of("crash") if not any(precedes(error, crash) for error in errors)]
     events = of_its_own(log, crashes)
     return stated(PLAIN_CAUSES["signal"], events) if events else None

@@ -148,9 +148,8 @@ def _stopped_at(log: JobLog, event: Event) -> bool:
         return True
     if ending.work_after(event.line):
         return False
-    tracebacks = [error for error in ending.errors if "Traceback (most" in error.text]
-    reports = log.of("failure", "exit", "exception")[:SAMPLE] + tracebacks
-    if any(report.file == event.file and abs(report.line - event.line) <= NEAR_END for report in reports):
+    reports = [report.line for report in log.of("failure", "exit", "exception")[:SAMPLE] if report.file == event.file]
+    if any(abs(line - event.line) <= NEAR_END for line in reports):
         return True
     errors = sum(error.line >= event.line for error in ending.errors)
     return bool(_SEVERE.search(event.text)) and _lines_after(log, event) <= errors * LAST_LINES

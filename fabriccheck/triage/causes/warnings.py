@@ -73,7 +73,7 @@ def stopped_there(log: JobLog, warnings: list[Event]) -> bool:
 
 def ran_on(log: JobLog, errors: list[Event]) -> bool:
     """Nothing reports a failure, and a page of output follows. What failed may have been a helper of the job's."""
-    return not log.of(*_REPORTS) and all(log.endings[e.file].lines_after(e.last_line) > A_PAGE for e in errors)
+    return not log.of(*_REPORTS) and all(log.endings[e.file].output > e.last_line + A_PAGE for e in errors)
 
 
 def printed_on(log: JobLog, warnings: list[Event]) -> bool:

@@ -35,7 +35,7 @@ _NO_ERROR = (
     r"|^vulnerability |^return "  # lscpu; the line of source that Python prints with a warning
     r"|going to /tmp instead|behave poorly and/or hang|^\S*libcuda\.\S+: cannot|_cuda_compat_status="
     r"|crash gathering hook|submit your error trace|test error: *$|backend with [\d.]+ second"
-    r'|ccl warn (?:missing "\w*iommu=|numa auto balancing)|thread terminated normally'
+    r'|ccl warn (?:missing "\w*iommu=|numa auto balancing)|thread terminated normally|potentially cause a hang'
     r"|'truncation': 'error'"  # a setting of verl's
     r"|_is_a_lwp|container_[gp]_join|get compute running procs"  # slurmstepd looks for a process that has just ended
 )
@@ -43,8 +43,8 @@ _CONTROLS = r"/(?:sleep|wake|reset|flush|abort|pause|resume|release|start|stop)"
 _LOW_LEVEL = (
     r"warning(?!\()|\bw\d{3,4} |\[w\b|: w |<warn>|ucx +(?:warn|diag)|ccl info socket|\bhalving"
     r"|only efa provider|aws-ofi-nccl initialization|failed to open libibverbs"  # NCCL then takes another network
-    r"|\[i\d* |\bi\d{4} \d\d:|\d: i \w+/|shm_unlink\("  # glog's lowest level; UCX tidies up
-    r"|\b(?:rm|df|mkdir|chmod|mv|ln): |exp_query_device|error obtaining device attributes|: failed to modify ud qp"
+    r"|shm_unlink\(|\b(?:rm|df|mkdir|chmod|ln): "
+    r"|exp_query_device|error obtaining device attributes|: failed to modify ud qp"
 )
 FAINT = r"^(?!.*(?:err|fail|\be\d{3,4} )).*\b(?:cannot|can't|couldn't|could not|unable to) "
 GRAVE = (
@@ -116,19 +116,19 @@ _SUCCESSES = {
     r"\[  passed  \] [1-9]|worker group successfully finished|state: completed \(exit code 0": "[  PASSED  ] 21 tests.",
     r"\|(?:exact_match|acc\w*) *\|.*\| *0\.\d*[1-9]\d*\|±": "|gsm8k|5|exact_match|↑  |0.80|±  |0.04|",  # lm-eval
     r"processed prompts: 100%": "Processed prompts: 100%|####| 4/4 [00:00<00:00]",
-    r"^solution validates|hpcg result is valid|^verification: pass": "Solution Validates: avg. deviation 0",
+    r"^solution validates|hpcg result is valid": "Solution Validates: avg. deviation 0",
     r"sanity check is successful|\btests? (?:passed|completed[:!])|result = pass|=+ \d+ passed": "Test PASSED",
 }
 _CLAIMS = {
     r"training (?:is |has )?(?:complete|finished|done)|(?:finished|done) training": "Training completed.",
     r"^\s*job done\.|\d epochs completed": "100 epochs completed in 1.2 hours.",
     r"job '\S+' succeeded": "Job 'train' succeeded",  # Ray
-    r"training time:? (?:\d+ days?, )?\d+:\d\d:\d\d\s*$": "Training time 6:56:49",
+    r"(?:^|\] |total )training time:? (?:\d+ days?, )?\d+:\d\d:\d\d\s*$": "Training time 6:56:49",
 }
 _REPLIES = {
     r'\d+ - "post \S+ http/1.1" 200': 'x:1 - "POST /v1 HTTP/1.1" 200',
-    r'post http\S+ "http/1.1 200': 'HTTP Request: POST http://gpu01/v1 "HTTP/1.1 200 OK"',
-    r"\| 200 \|.*\| post ": '[GIN] 14:00:00 | 200 | 1.2s | 192.0.2.9 | POST "/api/generate"',
+    r'post http\S+/completions "http/1.1 200': 'HTTP Request: POST http://gpu01/v1/completions "HTTP/1.1 200 OK"',
+    r'\| 200 \|.*\| post +"\S*/(?:generate|chat)': '[GIN] 14:00:00 | 200 | 1.2s | 192.0.2.9 | POST "/api/generate"',
 }
 _TRAINING = {
     r"""(?:loss|ppl|perplexity|accuracy|\bacc(?:@?\d)?|top.?[15]"""
@@ -147,9 +147,9 @@ _OTHER_WORK = {
     rf"\b{_SOME} ?(?:time )?(?:tok|tokens|samples|images|img|imgs|seq|examples|req|steps)(?:/| per )s": (
         "4751.9 images/s"
     ),
-    rf"(?:throughput|tput|per_?sec|images/sec|busbw|algbw|algo|bandwidth|\bbw|[gt]flop/?s|latency)"
+    rf"(?:throughput|tput|per_?sec|images/sec|busbw|algbw|algo|bandwidth|tflops|gflop/s|latency)"
     rf"[^:=\n]*[:=] *{_SOME}": "busbw: 91.2",
-    rf"\b{_SOME} ?(?:gi?b/s|gbps|[gm]bits?/s|mb/sec|[mgt]flops|tflop)": "dispatch: 43.1 GB/s (RDMA)",
+    rf"\b{_SOME} ?(?:gi?b/s|gbps|[gm]bits?/s|mb/sec|[mg]flop/s|tflop)": "dispatch: 43.1 GB/s (RDMA)",
     r"\d+ +\d+ +(?:b?float|half|double|u?int)\w* +\w+ .*\d+\.\d+ +\d+\.\d+": "8 2 float sum -1 19.9 0.1",
     r"(?:^|: |>:?) *\d+(?:[ \t]+\d+)?(?:[ \t]+\d+\.\d+)+(?:[ \t]+(?:\d+|pass))?\s*$": "4096      12.31",
     r"^\d+[km]? +\d+[km]? +=\d+[km]? +[\d.]+[kmg]? +\d+\.\d+s ": "8k 5 =5 80k 0.02s 4.92 1664.70",  # fi_pingpong
@@ -165,7 +165,6 @@ _OTHER_WORK = {
     ),
     r"hello(?: world|, world)?,? from .*\d": "Hello world from gpu01, rank 0 out of 2",
     r"\[ *[1-9]\d*/\d+\] +eta: .*": "Test:  [ 20/251]  eta: 0:13:49",  # torchvision's MetricLogger
-    r"saved (?:a |the )?checkpoint|checkpoint (?:was )?saved": "Saved checkpoint to ./out",
     r"\] [1-9]\d*/\d+, [\d.]+ task/s": "[>>>>>] 40/40, 30.6 task/s",  # MMCV
 }
 _GOODBYES = {
@@ -174,13 +173,10 @@ _GOODBYES = {
     r"exit(?:ed with)? ?(?:code|status)[ :=]+0\s*$|successfully completed|completed successfully": "Exit Status: 0",
     r"worker exiting|^ok\s*$|(?:simulation|benchmark|evaluation|run) (?:is )?(?:complete|finished|done)": "OK",
     r"early stop|stopping training|exiting program a|saved final (?:model|checkpoint)": "Early stopping at epoch 7",
-    r"local processes completed|\bjob success|end of program": "[Node 0] End of program",
+    r"local processes completed|\bjob success\b|end of program": "[Node 0] End of program",
     r"application shutdown complete|program ended at|ending timing run": "Application shutdown complete.",
 }
-_READINGS = {
-    r"""[a-z)"'](?: ?[:=,]| is ) *\[?-?\d+\.\d\d+(?![.\d])""": "s:19 trl:3.2697",
-    r"[a-z] \d+\.\d+ ?(?:[mu]s|s|secs?|seconds)\b": "gemm 0.015 ms, size 1",
-}
+_READINGS = {r"""[a-z)"'] ?[:=] *\[?-?\d+\.\d\d+(?![.\d])""": "s:19 trl:3.2697"}
 
 # How a sign of work tells that more was to come: a count out of a total, or the time that is left.
 _BAR = r"%\|[^|]*\| *|\[[> ]+\] "
@@ -202,7 +198,7 @@ MARKS = [
         ("work", _OTHER_WORK, _PREPARATION),
         ("goodbye", _GOODBYES, _SETTINGS),  # a job that failed may print it too
         ("complaint", _COMPLAINTS, _NO_ERROR),  # an error's words at a lower level
-        ("reading", _READINGS, rf"{_PREPARATION}|mem|ucx|wait|retry|throughput"),  # work if it keeps coming
+        ("reading", _READINGS, rf"{_PREPARATION}|mem|ucx|wait|retry|throughput|achieved"),  # work if it recurs
     )
     for pattern, sample in samples.items()
 ]

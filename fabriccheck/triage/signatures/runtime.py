@@ -45,6 +45,7 @@ _GPU = [
         unless="",
     ),
     *phrases("gpu_kernel", "«Memory access fault by GPU» node-2 on address 0x1", unless=""),
+    *phrases("failure", "«Memory access fault by GPU» node-2", unless=""),  # ROCm always aborts after it
     *phrases(
         "gpu_driver",
         "Cuda failure 'CUDA «driver version is insufficient» for CUDA runtime version'",

@@ -266,7 +266,8 @@ TOPICS = [
 
 # Lines that have a topic's words and are no account of a failure.
 _BESIDE_THE_POINT = (
-    r"destroy|dealloc|dereg|unregister|unmap|unlink|detach|_close\b|(?:to|n't|not) (?:close|free|release)"  # tidying up
+    r"destroy|dealloc|dereg|unregister|unmap|shm_unlink|detach|_close\b"  # tidying up
+    r"|(?:to|n't|not) (?:close|free|release)"
     r'|\braise |file "|\bexcept |frame #|\+0x[0-9a-f]+\)|failing at address|^#\d+ |^\* '  # code, frames, help
     r"|failed to open libibverbs|dlv?sym|query_port|exp_query_device|async.event|_ece"
     r"|topology file|skipping|\bdisabling"
