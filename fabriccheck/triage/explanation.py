@@ -48,6 +48,7 @@ class Explanation(msgspec.Struct, kw_only=True):
 
 def present(log: JobLog, diagnosis: Diagnosis, others: list[Diagnosis], source: str = "") -> Explanation:
     """`source` is the option, if any, with which the suggested commands reach the nodes."""
+    asides = _asides(log, diagnosis, others)
     return Explanation(
         verdict=diagnosis.verdict,
         cause=diagnosis.cause,
@@ -56,7 +57,7 @@ def present(log: JobLog, diagnosis: Diagnosis, others: list[Diagnosis], source: 
         hosts=diagnosis.hosts,
         evidence=_lines(diagnosis.evidence),
         next=next_steps(log, diagnosis, source),
-        notes=[*(_note(other.summary, other.evidence[0]) for other in others), *_asides(log, diagnosis), *log.notes],
+        notes=[*(_note(other.summary, other.evidence[0]) for other in others), *asides, *log.notes],
     )
 
 
@@ -72,10 +73,11 @@ def _lines(events: list[Event]) -> list[Line]:
     return distinct(lines)[:MOST_LINES]
 
 
-def _asides(log: JobLog, diagnosis: Diagnosis) -> list[str]:
+def _asides(log: JobLog, diagnosis: Diagnosis, others: list[Diagnosis]) -> list[str]:
     """What looks alarming and did not decide the verdict."""
     used = {event.kind for event in diagnosis.evidence}
     staged = [] if any("direct" in event.fields for event in log.of("channel")) else log.of("channel")
+    staged = [] if any(other.cause == "gpu.direct" for other in others) else staged
     xids = log.of("xid")
     asides = {
         "A link went down, but nothing ties that to a failure.": [event for event, _ in link_losses(log)],

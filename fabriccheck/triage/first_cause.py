@@ -122,7 +122,7 @@ _WITHOUT_ERROR: tuple[Cause, ...] = (
     slow_paths.mixed_networks,
     _stuck_start,
     slow_paths.unwanted_sockets,
-    slow_paths.lost_direct,
+    slow_paths.unwanted_staging,
     _failed_start,
     topics.failed_at,
     no_error.described_hang,

@@ -186,6 +186,11 @@ CASES = {
         "gpu01:1:1 [0] nccl_net_ofi_rdma_init:1 NCCL WARN NET/OFI OFI fi_getinfo() call failed: No data available",
     ),
     "HIP's name for no memory": ("not-fabric", "GPUassert: hipErrorOutOfMemory lists.cu 3", EXIT),
+    "XLA has no memory, and the traceback is cut": (
+        "not-fabric",
+        "E0312 14:00:00.1 7 client.cc:1] Execution of replica 0 failed: RESOURCE_EXHAUSTED: Out of memory",
+        MISTAKE[:1] + MISTAKE[1:2] * 20,
+    ),
     "a launcher's line alone": ("undetermined", EXIT),
     "a kill alone": ("undetermined", WORK, KILLED),
     "a wait in unknown words, and then a kill": ("undetermined", "slurmstepd: error: fence timed out", KILLED),

@@ -38,6 +38,9 @@ SLOW = {
     "a far NIC that is not used": (
         [info(1, "GPU Direct RDMA Disabled for GPU 0 / HCA 3 (distance 7 > 4)"), channel(1, "IB/0/GDRDMA"), WORK],
         FINE, None, None),
+    "a job works on sockets that it did not ask for": ([SOCKET, WORK], FABRIC, "verbs.provider", "gpu02"),
+    "a job works, and one node lacks GPUDirect": (
+        [channel(1, "IB/0/GDRDMA"), channel(2, "IB/0"), WORK], FABRIC, "gpu.direct", "gpu02"),
     "staged sends": (
         [channel(1, "IB/0", way="send"), channel(1, "IB/0/GDRDMA", 1), channel(2, "IB/0", way="send"), WORK],
         FINE, None, None),
@@ -53,3 +56,10 @@ def test_cause(tmp_path, case):
 def test_alarming_line_in_a_healthy_job(tmp_path, line):
     got = explain(write(tmp_path / "job.log", ROCE, STARTED, channel(1, "IB/0/GDRDMA"), line, WORK))
     assert (got.verdict, got.hosts, got.ranks) == (FINE, [], [])
+
+
+def test_a_job_that_worked_without_any_gpudirect_gets_a_note(tmp_path):
+    refusal = info(1, "NET/IB : GPU Direct RDMA Disabled for HCA 0 'mlx5_0'")
+    got = explain(write(tmp_path / "job.log", refusal, channel(1, "IB/0"), WORK))
+    assert (got.verdict, got.hosts) == (FINE, [])
+    assert sum("GPUDirect" in note for note in got.notes) == 1

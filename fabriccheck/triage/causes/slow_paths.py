@@ -102,6 +102,12 @@ def lost_direct(log: JobLog) -> Diagnosis | None:
     return blame("fabric", "gpu.direct", summary + ".", events, step, CHECK)
 
 
+def unwanted_staging(log: JobLog) -> Diagnosis | None:
+    """Many clusters have no GPUDirect at all. In a job that worked, only a GPU that differs from others is at fault."""
+    some_have_it = any(map(_is_direct, log.of("channel", "direct_on")))
+    return lost_direct(log) if some_have_it or not signs_of_work(log) else None
+
+
 def _without_rdma(log: JobLog, events: list[Event], what: str) -> Diagnosis:
     hosts = distinct(event.host for event in events)
 

@@ -169,7 +169,7 @@ _OTHER_WORK = {
 }
 _GOODBYES = {
     r"- destroy complete": "NCCL INFO comm 0x1 rank 0 nranks 2 cudaDev 0 busId 1 - Destroy COMPLETE",
-    r"(?:^|: |\] )(?:all )?(?:done|finished|success)[.!]*\s*$|s successfully\.": "done",
+    r"(?:^|: |\] )(?:all )?(?:done|finished|success)[.!]*\s*$|s successfully\.|^=+ ?done ?=+$": "done",
     r"exit(?:ed with)? ?(?:code|status)[ :=]+0\s*$|successfully completed|completed successfully": "Exit Status: 0",
     r"worker exiting|^ok\s*$|(?:simulation|benchmark|evaluation|run) (?:is )?(?:complete|finished|done)": "OK",
     r"early stop|stopping training|exiting program a|saved final (?:model|checkpoint)": "Early stopping at epoch 7",

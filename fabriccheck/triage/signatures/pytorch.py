@@ -210,7 +210,13 @@ _JAX = [
     ),
     *phrases("mismatch", "Mismatched ALLREDUCE tensor shapes: «One rank sent a tensor of shape» [64]"),
     *phrases("no_route", "NoValidAddressesFound: «Horovod was unable to connect to »the driver service"),
-    Signature("oom", "RESOURCE_EXHAUSTED: ", "XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory", ".*memory", "Error"),
+    Signature(
+        "oom",
+        "RESOURCE_EXHAUSTED: ",
+        "XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory",
+        ".*memory",
+        r"Error|Execution of replica \d+ failed",
+    ),
     *phrases("oom", "RuntimeError: XLA:TPU compile permanent error. «Ran out of memory in memory space» hbm."),
 ]
 
